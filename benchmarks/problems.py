@@ -12,6 +12,7 @@ from common import arguments, print_header, print_row
 
 import dask_coreset as dc
 from dask_coreset.problems import named_estimator
+from dask_coreset.problems.capabilities import search
 
 CASES = [
     ("linear", {}, "casp"),
@@ -64,11 +65,11 @@ def measure(name, parameters, frame, size, seeds):
     objective = coresets[0].objective
     rows, solution = all_rows(frame, coresets[0])
     rng = np.random.default_rng(seeds[0])
-    samples = [objective.subsample(rows, size, rng) for _ in seeds]
-    uniform = [objective.search(sample, rng, objective.solve(sample, rng)) for sample in samples]
+    samples = [objective.facts.subsample(rows, size, rng) for _ in seeds]
+    uniform = [search(objective, sample, rng) for sample in samples]
     ours = [coreset.solution for coreset in coresets]
     # With local optima, the best fit to all rows is the best that any of these starts leads to.
-    starts = [] if objective.convex else [*ours, *uniform]
+    starts = [] if objective.traits.convex else [*ours, *uniform]
     best = min(objective.value(rows, query) for query in [solution, *(objective.solve(rows, rng, s) for s in starts)])
     excess = [[objective.excess(objective.value(rows, query), best) for query in fits] for fits in (ours, uniform)]
     passes = max(coreset.passes for coreset in coresets)

@@ -26,6 +26,7 @@ import dask_coreset as dc
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.settings import METHODS
 from dask_coreset.evaluation.baselines import stratified_sample
+from dask_coreset.problems.capabilities import sample_fits
 
 SIZES = (50, 100, 200, 300)
 TRIALS = 16
@@ -83,7 +84,7 @@ class Case:
 
     @cached_property
     def unseen(self):
-        queries = self.objective.sample_fits(self.train, 30, np.random.default_rng(2**40))
+        queries = sample_fits(self.objective, self.train, 30, np.random.default_rng(2**40))
         return queries, self.objective.losses(self.train, queries).sum(axis=0)
 
     @cached_property

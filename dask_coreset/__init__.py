@@ -16,7 +16,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Job": "api.jobs",
     "JobError": "core.errors",
-    "KMedian": "problems.unsupervised.kmedian",
+    "KMedian": "problems.clustering.kmedian",
     "Problem": "problems.custom",
     "StoreError": "core.errors",
     "Stream": "streaming",

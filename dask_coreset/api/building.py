@@ -23,7 +23,7 @@ def build(
     y: Any = None,
     *,
     problem: Any,
-    size: int = 1000,
+    size: int | float | None = None,
     target: str | None = None,
     features: Any = None,
     sample_weight: Any = None,
@@ -43,7 +43,7 @@ def build(
     data : an array, sparse matrix, frame or Dask collection; a path, folder, glob or URL; or an iterator of batches
     y : the target's values, unless `target` names its column
     problem : a name such as "logistic", a scikit-learn estimator, or a `Problem`
-    size : the most rows that the coreset may have
+    size : the most rows that the coreset may have, or a share of the input's; by default as many as the problem needs
     target, features : column names; by default every column without another role is a feature
     sample_weight : values, or a column's name
     method : "calibrated", or the AutoCoreset paper's loop with "caratheodory", "frank_wolfe", "median_of_means",

@@ -12,9 +12,9 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Progress
-from dask_coreset.loop.calibrated import POOL_ROWS
 from dask_coreset.loop.outcome import Outcome
 from dask_coreset.loop.plan import plan_build
+from dask_coreset.loop.sizing import POOL_ROWS
 from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.runtime import Estimate, Job, attach
@@ -97,7 +97,7 @@ def estimate(
     rounds = min(rounds, settings.max_rounds or rounds)
     initial = settings.initial_queries
     columns = rounds if calibrated else rounds + (len(initial) if isinstance(initial, Sized) else initial)
-    pool_rows = max(settings.pool_rows or POOL_ROWS, 4 * settings.size)
+    pool_rows = max(settings.pool_rows or POOL_ROWS, 4 * (settings.size or 1000))
     return runtime.estimate(source, rounds + 1, columns, pool_rows, stored=store is not None, client=client)
 
 

@@ -67,5 +67,5 @@ def weighted_gram(X: Matrix, weights: Array) -> Array:
     gram = np.zeros((X.shape[1], X.shape[1]))
     for start in range(0, len(X), _GRAM_ROWS):  # a whole scaled copy would cost as much as the product
         rooted = X[start : start + _GRAM_ROWS] * roots[start : start + _GRAM_ROWS, None]
-        gram += rooted.T @ rooted
+        gram += np.dot(rooted.T, rooted)
     return gram

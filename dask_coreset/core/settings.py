@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from dask_coreset.core.batch import Query
 from dask_coreset.core.errors import InputError
@@ -26,7 +27,7 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    size: int = 1000
+    size: Any = None  # rows, a share of them, or None for as many as the problem needs; once chosen, always rows
     method: str = "calibrated"
     seed: int = 0
     max_rounds: int | None = None  # None leaves it to the method
@@ -44,7 +45,12 @@ class Settings:
     next_query: str = "solution"
 
     def __post_init__(self) -> None:
-        check_count("size", self.size)
+        share = isinstance(self.size, Real) and not isinstance(self.size, Integral) and 0 < float(self.size) < 1
+        counted = isinstance(self.size, Integral) and not isinstance(self.size, bool) and int(self.size) > 0
+        if not (self.size is None or share or counted):
+            raise InputError(
+                f"size must be an integer of at least 1, a share between 0 and 1, or None; got {self.size!r}"
+            )
         check_count("patience", self.patience)
         for name in ("max_rounds", "pool_rows"):
             if getattr(self, name) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,12 +21,15 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Done, Pass, Progress, Step
 from dask_coreset.estimators import scoring
+from dask_coreset.loop.calibrated.pooling import Totals
 from dask_coreset.loop.folds.anchors import Pilot, can_follow
 from dask_coreset.loop.folds.atoms import Folds, ListedFolds, RankedFolds, Roll, with_rolls
-from dask_coreset.loop.folds.pools import FoldScan, Pools, Side
-from dask_coreset.loop.plan import SAMPLE_ROWS, begin
-from dask_coreset.loop.reduce import reduce_rows
+from dask_coreset.loop.folds.pools import FoldScan, Pools
+from dask_coreset.loop.plan import begin
+from dask_coreset.loop.sampled.growing import grow_coreset
+from dask_coreset.loop.sizing import choose_size, sample_size
 from dask_coreset.loop.survey import Survey, survey
+from dask_coreset.problems.capabilities import search
 from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
 
@@ -56,7 +60,7 @@ class Tuning:
     objectives: Sequence[Objective]  # unbound
     pilot: Pilot
     scan: FoldScan
-    atoms: Mapping[int, Side]
+    atoms: Mapping[int, Totals]
 
     @classmethod
     def start(
@@ -72,17 +76,18 @@ class Tuning:
     ) -> Tuning:
         run = partial(runtime.run, source, client=client, progress=progress)
         classifies = objectives[0].classifies
-        rows = max(settings.pool_rows or SAMPLE_ROWS, 2 * settings.size)
+        rows = sample_size(settings, None)
         first = survey(source, _keep, classifies=classifies, sample_rows=rows, seed=settings.seed)
         first = with_rolls(first, classifies=classifies, keep_targets=callable(cv), group_column=group_column)
         (found, sample), rolls = run(first)
-        bound = [objective.bind(found.facts) for objective in objectives]
         folds = _folds(cv, found, rolls)
         try:
             with runtime.single_threaded():
+                bound = [objective.bind(found.facts, sample) for objective in objectives]
                 pilot = Pilot.fit(bound, sample, settings.seed)
         except BadRowError as error:
             raise source.locate(error) from None
+        settings = replace(settings, size=max(choose_size(each, settings.size, found.present) for each in bound))
         scan = FoldScan.plan(found, folds, pilot, settings)
         return cls(run, client, settings, found, objectives, pilot, scan, run(Pass("folds", scan, Done)))
 
@@ -107,7 +112,7 @@ class Tuning:
     def coreset(self, candidate: int) -> Coreset:
         """A build for one candidate on all the rows, which starts from the folds' pools instead of a survey."""
         with runtime.single_threaded():
-            pool, _ = self.scan.pools.training(self._sides(self.scan.folds.everything, "there are no"))
+            pool = self.scan.pools.training(self._sides(self.scan.folds.everything, "there are no"))
             step = begin(self.objectives[candidate], self.settings, self.found, pool)
         return Coreset.from_outcome(self.run(step))
 
@@ -117,9 +122,11 @@ class Tuning:
             (at, self._sides(train, f"split {at} has no training"), self._sides(test, f"split {at} has no test"))
             for at, (train, test) in enumerate(zip(self.scan.folds.train, self.scan.folds.test, strict=True))
         )
-        return list(runtime.map_tasks(task, splits, client=self.client))
+        # Estimators swap the process's warning filters as they fit, and on several threads restore the wrong ones.
+        with warnings.catch_warnings():
+            return list(runtime.map_tasks(task, splits, client=self.client))
 
-    def _sides(self, mask: Array, complaint: str) -> list[Side]:
+    def _sides(self, mask: Array, complaint: str) -> list[Totals]:
         sides = [self.atoms[atom] for atom in np.flatnonzero(mask).tolist() if atom in self.atoms]
         if not sides:
             raise InputError(f"{complaint} rows of positive weight")
@@ -173,7 +180,7 @@ class _SplitTask:
     scorers: Mapping[str, Any]
     keep_models: bool
 
-    def __call__(self, split: tuple[int, Sequence[Side], Sequence[Side]]) -> list[Trial]:
+    def __call__(self, split: tuple[int, Sequence[Totals], Sequence[Totals]]) -> list[Trial]:
         number, train, test = split
         rng = keyed_rng(self.settings.seed, "split", number)
         pool, facts = self._training_pool(train)
@@ -185,11 +192,10 @@ class _SplitTask:
             start = time.perf_counter()
             try:
                 objective = unbound.bind(facts)
-                if objective.parameters:
+                if objective.traits.parameters:
                     # Our own solvers take less time on the pool than its reduction would.
                     rows = pool
-                    solution = objective.solve(rows, rng, solution if can_follow(previous, objective) else None)
-                    solution = solution if objective.convex else objective.search(rows, rng, solution)
+                    solution = search(objective, rows, rng, solution if can_follow(previous, objective) else None)
                     trial.solution = solution if every_class else None
                 else:
                     rows = coreset = coreset or self._coreset(objective, pool, rng)
@@ -204,21 +210,25 @@ class _SplitTask:
                 trial.failure, previous = error, None
         return trials
 
-    def _training_pool(self, train: Sequence[Side]) -> tuple[Batch, Facts]:
+    def _training_pool(self, train: Sequence[Totals]) -> tuple[Batch, Facts]:
         """The pool, and the facts of the training side alone, which may lack a class."""
-        rows, masses = self.pools.training(train)
-        rows, view = replace(rows, table=None), self.pools.view
+        rows, view, whole = replace(self.pools.training(train), table=None), self.pools.view, self.pools.objective.facts
+        masses = np.sum([side.masses for side in train], axis=0)
         if view.classes is None or rows.y is None:
             return rows, Facts(view.encoding.width, masses)
         present = np.flatnonzero(masses)
-        facts = Facts(view.encoding.width, masses[present], view.classes[present])
+        counts = None if whole.counts is None else (whole.counts * masses / whole.masses)[present]
+        facts = Facts(view.encoding.width, masses[present], view.classes[present], counts)
         return replace(rows, y=np.searchsorted(present, rows.y)), facts
 
     def _coreset(self, objective: Objective, pool: Batch, rng: np.random.Generator) -> Batch:
         """The rows that all candidates without a gradient share. The grid's middle one chooses them, if it can."""
         if len(pool) <= self.settings.size:
             return pool
-        others = [each for each in (each.bind(objective.facts) for each in self.objectives) if not each.parameters]
+        others = [
+            each for each in (each.bind(objective.facts) for each in self.objectives) if not each.traits.parameters
+        ]
+        grow = partial(grow_coreset, pool=pool, size=self.settings.size, kept=np.zeros(len(pool), bool), rng=rng)
         with suppress(InputError):
-            return reduce_rows(others[len(others) // 2], pool, self.settings.size, rng).rows
-        return reduce_rows(objective, pool, self.settings.size, rng).rows
+            return grow(others[len(others) // 2])[0]
+        return grow(objective)[0]

@@ -18,7 +18,7 @@ def uniform_sample(pool: Batch, size: int, rng: np.random.Generator) -> Batch:
 def stratified_sample(objective: Objective, pool: Batch, size: int, rng: np.random.Generator) -> Batch:
     """Rows in proportion from each class, else each tenth of a numeric target, else each tenth of the input."""
     if objective.classifies:
-        return _sample(pool, objective.strata(pool), size, rng)
+        return _sample(pool, objective.facts.strata(pool), size, rng)
     numeric = pool.y is not None and pool.y.ndim == 1 and pool.y.dtype.kind in "biuf"
     order = np.argsort(pool.y if numeric and pool.y is not None else pool.index, kind="stable")
     bins = min(BINS, size)

@@ -20,12 +20,13 @@ from dask_coreset.core.steps import Done, Pass, Progress, Step
 from dask_coreset.evaluation.baselines import stratified_sample, uniform_sample
 from dask_coreset.evaluation.result import Evaluation, Score
 from dask_coreset.evaluation.scans import Drawn, DrawScan, TotalScan
-from dask_coreset.loop.calibrated import POOL_ROWS
+from dask_coreset.loop.calibrated.pooling import PoolScan, calibrated_rows
 from dask_coreset.loop.paper.queries import own_queries
-from dask_coreset.loop.pooling import PoolScan, calibrate_pool
+from dask_coreset.loop.sizing import POOL_ROWS
 from dask_coreset.loop.survey import View
+from dask_coreset.problems.capabilities import sample_fits
 from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.objective import Objective, excess_unit
 from dask_coreset.sources.encoding import TableEncoding
 
 # Data of up to this many values, targets and weights counted, is kept from the first read and needs no second.
@@ -126,16 +127,14 @@ class Plan:
         if not drawn.present:
             raise InputError("every row has weight zero" if drawn.rows else "the input has no rows")
         objective, size, rng = self.objective, len(self.rows), keyed_rng(self.seed, "evaluation")
-        solution, mass = self.expansion.query, drawn.masses.sum()
-        pool = replace(
-            calibrate_pool(objective, self.view, self.expansion, drawn.totals, drawn.masses).rows, table=None
-        )
+        solution, mass = self.expansion.query, drawn.totals.masses.sum()
+        pool = replace(calibrated_rows(objective, self.view, self.expansion, drawn.totals), table=None)
         whole = len(pool) == drawn.present
-        unseen = self.queries if isinstance(self.queries, list) else objective.sample_fits(pool, self.queries, rng)
-        classes = len(np.unique(objective.strata(pool)))
+        unseen = self.queries if isinstance(self.queries, list) else sample_fits(objective, pool, self.queries, rng)
+        classes = len(np.unique(objective.facts.strata(pool)))
 
         def enter(rows: Batch, solution: Query | None = None) -> Entrant:
-            if solution is None and len(np.unique(objective.strata(rows))) == classes:
+            if solution is None and len(np.unique(objective.facts.strata(rows))) == classes:
                 solution = objective.solve(rows, rng)
             return Entrant(len(rows), rows.weights @ objective.losses(rows, unseen), solution)
 
@@ -147,7 +146,7 @@ class Plan:
         fitted = [entrant.solution for group in groups for entrant in group if entrant.solution is not None]
         # The pool has the data's gradient, so its solution is all but optimal. A problem with no gradient may be any
         # black box, and far too slow to fit to so many rows.
-        if objective.parameters:
+        if objective.traits.parameters:
             fitted.append(objective.solve(pool, rng, solution))
         scan = TotalScan(self.view, objective, (*unseen, *fitted))
         notes = self._notes(mass, groups[1])
@@ -156,7 +155,7 @@ class Plan:
 
     def _notes(self, mass: float, uniform: list[Entrant]) -> tuple[str, ...]:
         notes = []
-        if not (self.objective.parameters and self.objective.convex):
+        if not (self.objective.traits.parameters and self.objective.traits.convex):
             notes.append("Excess is over the best model found, which may not be the optimum.")
         if lacking := sum(entrant.solution is None for entrant in uniform):
             notes.append(
@@ -179,7 +178,7 @@ class Plan:
         objective, truths = self.objective, totals[: -len(fitted)]
         values = totals[len(truths) :] + [objective.penalty(query) for query in fitted]
         reference, in_order = float(values.min()), iter(values.tolist())
-        scales = np.array([objective.scale(truth) for truth in truths])
+        scales = np.array([excess_unit(objective, truth) for truth in truths])
 
         @np.errstate(over="ignore")  # any miss of a total of zero is an infinite error
         def figures(entrant: Entrant) -> tuple[float, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.pooling import PoolScan, Totals
+from dask_coreset.loop.calibrated.pooling import PoolScan, Totals
 from dask_coreset.loop.survey import View
 from dask_coreset.problems.objective import Objective
 
@@ -20,7 +20,6 @@ class Drawn:
     totals: Totals
     rows: int
     present: int
-    masses: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +29,15 @@ class DrawScan:
     pooling: PoolScan
 
     def summarize(self, chunk: Chunk) -> Drawn:
-        batch, view = chunk.batch, self.pooling.view
+        batch = chunk.batch
         _, totals = self.pooling.measure(batch, keyed_rng(self.pooling.seed, "evaluation rows", chunk.number))
-        if view.classes is None:
-            masses = batch.weights.sum(keepdims=True)
-        else:
-            masses = np.bincount(view.codes(batch), batch.weights, len(view.classes))
-        return Drawn(totals, len(batch), int(np.count_nonzero(batch.weights)), masses)
+        return Drawn(totals, len(batch), int(np.count_nonzero(batch.weights)))
 
     def merge(self, summaries: Sequence[Drawn]) -> Drawn:
         return Drawn(
             self.pooling.merge([summary.totals for summary in summaries]),
             sum(summary.rows for summary in summaries),
             sum(summary.present for summary in summaries),
-            np.sum([summary.masses for summary in summaries], axis=0),
         )
 
 

@@ -22,10 +22,7 @@ def factorize(labels: Array) -> tuple[Array, Array]:
         return codes if present.all() else (present.cumsum() - 1).take(codes), found
     codes, found = pd.factorize(labels)
     if len(found) > MAX_CLASSES:
-        raise InputError(
-            f"the target has more than {MAX_CLASSES:,} distinct values, too many for classes; "
-            "use a regression problem such as 'linear'"
-        )
+        raise too_many_classes(f"more than {MAX_CLASSES:,} distinct values")
     try:
         order = np.argsort(found)
     except TypeError:
@@ -42,3 +39,7 @@ def label_codes(labels: Array, classes: Array) -> Array:
     if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf" and len(classes) == 2:
         return (2 * (labels == classes[1]).view(np.int8) + (labels == classes[0]).view(np.int8) - 1).astype(np.intp)
     return pd.Index(classes).get_indexer(labels)
+
+
+def too_many_classes(values: str) -> InputError:
+    return InputError(f"the target has {values}, too many for classes; use a regression problem such as 'linear'")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class Outcome:
     shortfalls: tuple[str, ...] = ()  # whatever fell short, in words for the user
     influential: Batch | None = None  # like `rows`, with the input's weights: the rows of highest weighted loss
     chunk_rows: Array | None = None  # rows in each of the input's chunks
+    refit_error: float | None = None
+    stop_reason: str | None = None
+    statistics: dict[str, Any] | None = None
 
 
 def as_input_rows(survey: Survey, batch: Batch) -> Batch:
@@ -51,6 +55,7 @@ def conclude(
     error: float | None = None,
     shortfalls: Sequence[str] = (),
     influential: Batch | None = None,
+    **rest: Any,
 ) -> Outcome:
     """The outcome of a loop that chose the prepared `rows`."""
     return Outcome(
@@ -64,7 +69,8 @@ def conclude(
         int(survey.chunk_rows.sum()),
         history[-1].passes if history else 1,
         error,
-        (*shortfalls, *objective.shortfalls(rows, solution)),
+        tuple(shortfalls),
         None if influential is None else as_input_rows(survey, influential),
         survey.chunk_rows,
+        **rest,
     )

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
-from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Step
-from dask_coreset.loop import calibrated
+from dask_coreset.loop.calibrated import rounds as calibrated
+from dask_coreset.loop.labels import too_many_classes
 from dask_coreset.loop.paper import passes as paper
+from dask_coreset.loop.sampled import rounds as sampled
+from dask_coreset.loop.sizing import LEAST_DEFAULT_SIZE, choose_size, sample_size
 from dask_coreset.loop.survey import Survey, survey
 from dask_coreset.problems.objective import Objective
-
-SAMPLE_ROWS = 16_384
 
 
 def plan_build(source: Source, objective: Objective, settings: Settings) -> Step:
@@ -24,26 +25,35 @@ def plan_build(source: Source, objective: Objective, settings: Settings) -> Step
         source,
         partial(begin, objective, settings),
         classifies=objective.classifies,
-        sample_rows=max(settings.pool_rows or SAMPLE_ROWS, 2 * settings.size),
+        sample_rows=sample_size(settings, *_extent(source)),
         seed=settings.seed,
     )
 
 
 def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch) -> Step:
     """The method's first step, once the data is surveyed."""
-    classes = found.facts.classes
-    if classes is not None and len(classes) > settings.size and classes.dtype.kind == "f" and (classes % 1).any():
-        raise InputError(
-            f"the target has {len(classes):,} distinct values with fractions, too many for classes at "
-            f"size={settings.size}; use a regression problem such as 'linear'"
-        )
-    objective = objective.bind(found.facts)
-    if settings.size < objective.least_size:
+    classes, facts = found.facts.classes, found.facts
+    if classes is not None and classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > _room(settings):
+        raise too_many_classes(f"{len(classes):,} distinct values with fractions")
+    objective = objective.bind(facts, sample)
+    settings = replace(settings, size=choose_size(objective, settings.size, found.present))
+    if settings.size < objective.traits.least_size:
         raise InputError(
             f"size={settings.size} is too small for the problem's classes or clusters; "
-            f"the smallest size that works is {objective.least_size}"
+            f"the smallest size that works is {objective.traits.least_size}"
         )
-    objective.check(sample, keyed_rng(settings.seed, "check"))
-    # Input that fits in `size` comes back whole under every method, which the calibrated one sees to.
-    method = calibrated if settings.method == "calibrated" or found.present <= settings.size else paper
-    return method.start(found, sample, objective, settings)
+    # Input that fits in `size` comes back whole under every method, which the default one sees to.
+    if settings.method != "calibrated" and found.present > settings.size:
+        return paper.start(found, sample, objective, settings)
+    return (sampled if objective.traits.black_box else calibrated).start(found, sample, objective, settings)
+
+
+def _room(settings: Settings) -> int:
+    return settings.size if isinstance(settings.size, int) else LEAST_DEFAULT_SIZE
+
+
+def _extent(source: Source) -> tuple[int, float]:
+    """The input's rows and the bytes of each. Rows that are not counted yet are taken to be short."""
+    nbytes = sum(part.nbytes for part in source.parts)
+    rows = source.rows or nbytes // 100
+    return rows, nbytes / max(rows, 1)

@@ -10,12 +10,28 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
+from dask_coreset.core.weights import weighted_mean
+
+# Calibration is cubic in its columns, so an expansion with more than this keeps the leading ones.
+MAX_COLUMNS = 2100
+_LEADING_COLUMNS = 256
 
 
 class Measurement(NamedTuple):
     losses: Array  # one per row, at the expansion's query
     scores: Array  # one per row, non-negative: how much a unit of its weight matters; about 1 on average
-    totals: Array  # the weighted sums of `columns`, in float64
+    totals: Array  # float64 sums that add up over batches: those of `columns`, unless `minimize` takes others
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """Where the objective on all the rows is lowest, as far as one pass can tell."""
+
+    expansion: Expansion  # around that query
+    loss: float  # there, of all the rows
+    totals: Array  # of the expansion's columns, over all the rows
+    error: float  # how much lower the objective is expected to go
+    rows: Batch | None = None  # a few made-up rows that have the loss of all the rows at every query
 
 
 class Expansion(ABC):
@@ -24,15 +40,11 @@ class Expansion(ABC):
     query: Query
     complete = False  # a batch that matches `columns` has the same loss at every query
     partial = False  # `columns` leaves out part of the gradient
+    dispersion: float | None = None  # the variance of a row's gradient over its curvature, if it is known
 
     @abstractmethod
     def measure(self, batch: Batch) -> Measurement:
         """The hot path of a pass. It should not build the columns themselves."""
-
-    def tally(self, batch: Batch) -> tuple[Array, Array]:
-        """`measure`'s losses and totals, for a pass that draws no pool."""
-        losses, _, totals = self.measure(batch)
-        return losses, totals
 
     @abstractmethod
     def columns(self, batch: Batch, query: Query | None = None) -> Matrix:
@@ -40,6 +52,13 @@ class Expansion(ABC):
 
         They are whitened: a column that matters has a weighted mean square near 1, and a void one stays near 0.
         """
+
+    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
+        """The minimum that follows from a pass's exact totals and its pool, whose weights have these variances.
+
+        None leaves it to a solve on the pool, once that is calibrated to the totals.
+        """
+        return None
 
     def pins(self, batch: Batch, limit: int) -> Array:
         """Positions of at most `limit` rows that hold the solution in place, which a coreset keeps for certain."""
@@ -70,7 +89,11 @@ class LossExpansion(Expansion):
         return np.zeros((len(batch), 0))
 
 
-def weighted_mean(values: Array, weights: Array) -> float:
-    """The mean of non-negative values as a divisor: 1 if they all vanish."""
-    mean = float(weights @ values / weights.sum())
-    return mean if mean > 1e-200 else 1.0
+def column_budget(entries: int, size: int, full: bool = False) -> int:
+    """How many of a gradient's entries an expansion keeps: all, unless they are too many to match."""
+    return entries if entries <= (MAX_COLUMNS if full else min(max(2 * size, 512), MAX_COLUMNS)) else _LEADING_COLUMNS
+
+
+def sample_sizes(count: int, unknowns: int = 0) -> Array:
+    """The rows of the small samples whose fits stand for the queries that users ask about."""
+    return np.geomspace(200, 1000, count).astype(int) + 2 * unknowns

@@ -1,11 +1,11 @@
-"""What the engine needs from a problem."""
+"""What the engine needs from every problem. `capabilities` has what a problem may offer besides."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Literal, Self, final
 
 import numpy as np
 
@@ -14,9 +14,35 @@ from dask_coreset.core.errors import BadRowError
 from dask_coreset.core.facts import Facts
 from dask_coreset.problems.expansion import Expansion, LossExpansion
 
-SUBSAMPLE_ROWS = (200, 1000)
-# Calibration is cubic in its columns, so an expansion with more than this keeps the leading ones.
-MAX_COLUMNS = 2100
+
+@dataclass(frozen=True)
+class Tolerance:
+    """When a problem counts as solved, unless the user gives a `tol`."""
+
+    excess: float  # of the model, relatively
+    standard_errors: float | None  # its typical distance from the optimum, which is the tighter bound on many rows
+    refit_excess: float = 1e-4
+
+
+SMOOTH = Tolerance(1e-7, 0.025)  # which leaves the worst of a hundred coefficients within 0.1
+KINKED = Tolerance(2e-6, 0.3)  # rows that cross a kink make the error fall more slowly from pass to pass
+LOCAL = Tolerance(1e-3, None, 2e-2)  # local optima differ by far more than a standard error
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What kind of problem it is, and how large. The counts hold once the objective is bound."""
+
+    target: Literal["classes", "numbers"] | None = None  # what `y` must hold; None if it may be absent
+    parameters: int = 0  # the entries of the gradient; 0 if there is none
+    least_size: int = 1  # the fewest rows on which it can be solved
+    ample_size: int | None = None  # rows enough for a good refit, if matching the gradient does not see to that
+    moments: int | None = None  # how many second moments fix the loss at every query, if they do
+    row_values: int = 1  # predictions or distances that a solver holds for each row
+    tolerance: Tolerance = SMOOTH
+    convex: bool = True  # if not, a fresh solve on a coreset may find another optimum, which is checked
+    signed: bool = False  # losses may be negative, so excess is a difference per unit of weight
+    black_box: bool = False  # it is known by its fits alone, so rows are sampled for it and no totals are matched
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,41 +54,12 @@ class Objective(ABC):
 
     facts: Facts = field(default_factory=lambda: Facts(0, np.zeros(1)))
 
-    convex: ClassVar[bool] = True  # if not, a fresh solve on a coreset may find another optimum, which is checked
-    signed: ClassVar[bool] = False  # losses may be negative, so excess is a difference per unit of weight
-    tailors: ClassVar[bool] = False  # it has no gradient to match, and chooses a coreset's rows itself, in `tailor`
-
     @property
-    def needs_target(self) -> bool:
-        return True
+    @abstractmethod
+    def traits(self) -> Traits: ...
 
-    @property
-    def classifies(self) -> bool:
-        """Whether `y` holds class labels, whose weights a coreset keeps class by class."""
-        return False
-
-    @property
-    def least_size(self) -> int:
-        """The fewest rows on which the problem can be solved."""
-        return len(self.facts.masses)
-
-    @property
-    def parameters(self) -> int:
-        """The entries of the gradient; 0 if there is none."""
-        return 0
-
-    @property
-    def smooth(self) -> bool:
-        """Whether the rows that matter stay the same under a small change of the query."""
-        return False
-
-    @property
-    def tolerance(self) -> float:
-        """The excess at which more passes stop paying."""
-        return 2e-8
-
-    def bind(self, facts: Facts) -> Self:
-        """This objective for data with these facts. Refuses data that it cannot be solved on."""
+    def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
+        """This objective for data with these facts, tried on a sample if there is one. Refuses what it cannot solve."""
         return replace(self, facts=facts)
 
     @abstractmethod
@@ -73,96 +70,52 @@ class Objective(ABC):
         return 0.0
 
     @abstractmethod
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
-        """The query that minimizes the objective on these weighted rows: near `start` if given, else afresh."""
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
+        """The query that minimizes the objective on these weighted rows: near `start` if given, else afresh.
+
+        A `rough` solution need only be within about 1e-3 of the best.
+        """
+
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        """The objective near `query`, for a coreset of `size` rows, fitted to a batch that stands for all rows.
+
+        A `full` expansion is for finding the model: it adds up all that a pass can afford, however small `size` is.
+        """
+        return LossExpansion.fit(self.losses, batch, query)
 
     @abstractmethod
     def model(self, batch: Batch, query: Query) -> Any:
-        """What `Coreset.model` holds for `query`, the solution on `batch`. It predicts on encoded rows."""
+        """The estimator whose parameters are `query`, as if fitted to `batch`. It predicts on encoded rows."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """JSON that tells this problem from any other. `problems.restore` makes built-in ones from it."""
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        """The objective near `query`, for a coreset of `size` rows, fitted to a batch that stands for all rows."""
-        return LossExpansion.fit(self.losses, batch, query)
+    # The rest follows from the above.
 
-    def rough(self) -> Self:
-        """This objective with a quicker solver, for solutions that need only be within about 1e-3 of the best."""
-        return self
+    @final
+    @property
+    def classifies(self) -> bool:
+        return self.traits.target == "classes"
 
-    def search(self, batch: Batch, rng: np.random.Generator, start: Query) -> Query:
-        """The best solution that can be found on a pool, which may lie far from `start` if there are local optima."""
-        return self.solve(batch, rng, start)
+    @final
+    @property
+    def needs_target(self) -> bool:
+        return self.traits.target is not None
 
-    def refits(self, batch: Batch, rng: np.random.Generator) -> list[Query]:
-        """What solving afresh on this batch may give, the user's own way first, if the objective is not convex."""
-        return [self.solve(batch, rng)]
-
-    def attempts(self, size: int) -> int:
-        """How many coresets are worth trying, for one on which a fresh solve finds the right optimum."""
-        return 1 if self.convex else 4
-
-    def retune(self, batch: Batch, rows: Batch, solution: Query, excess: float) -> Batch | None:
-        """`rows`, whose `solution` has this excess on `batch`, with weights that should lower it. None if unknown."""
-        return None
-
-    def tailor(self, batch: Batch, size: int, kept: Array, rng: np.random.Generator) -> tuple[Batch, Query, float]:
-        """At most `size` of a pool's rows, those of the mask `kept` among them, their solution and its excess."""
-        raise NotImplementedError
-
-    def check_targets(self, batch: Batch) -> None:  # noqa: B027
-        """Raise `BadRowError` for a target that the loss is not defined for. Needs no facts and no encoding."""
-
-    def check(self, batch: Batch, rng: np.random.Generator) -> None:  # noqa: B027
-        """Try the problem on a prepared sample before the long work starts, and say what is wrong with it."""
-
-    def shortfalls(self, batch: Batch, query: Query) -> tuple[str, ...]:
-        """In words for the user, how `query` falls short of solving the problem on this batch."""
-        return ()
-
-    def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
-        """Up to `count` queries that a user might plausibly ask about, besides the solution `query`."""
-        return self.sample_fits(batch, min(count, 16), rng)
-
-    def sample_fits(self, batch: Batch, count: int, rng: np.random.Generator) -> list[Query]:
-        """Solutions on small random samples of the batch, each with every class in it."""
-        sizes = np.geomspace(*SUBSAMPLE_ROWS, count).astype(int) + 2 * self.least_size
-        return [self.solve(self.subsample(batch, size, rng), rng) for size in sizes]
-
-    def subsample(self, batch: Batch, size: int, rng: np.random.Generator) -> Batch:
-        """About `size` rows drawn by weight, class by class, that carry the batch's weight."""
-        strata = self.strata(batch)
-        weights = np.zeros(len(batch))
-        total = batch.weights.sum()
-        for stratum in np.flatnonzero(np.bincount(strata, batch.weights)):
-            members = np.flatnonzero(strata == stratum)
-            cumulative = batch.weights[members].cumsum()
-            draws = max(1, round(size * cumulative[-1] / total))
-            picked = members[np.searchsorted(cumulative, (1 - rng.random(draws)) * cumulative[-1])]
-            np.add.at(weights, picked, cumulative[-1] / draws)
-        return replace(batch, weights=weights, table=None).take(np.flatnonzero(weights))
-
-    def strata(self, batch: Batch) -> Array:
-        """Each row's class code, or zeros when there are no classes."""
-        return batch.y if self.classifies and batch.y is not None else np.zeros(len(batch), np.intp)
-
+    @final
     def value(self, batch: Batch, query: Query) -> float:
         return float(batch.weights @ self.losses(batch, [query])[:, 0]) + self.penalty(query)
 
+    @final
     def excess(self, value: float, best: float) -> float:
         """How far an objective value lies above the best one."""
-        return float(value - best) / self.scale(best)
-
-    def scale(self, value: float) -> float:
-        """What a difference from the objective value `value` is measured against."""
-        return self.facts.total_weight if self.signed else max(abs(float(value)), 1e-200)
+        return float(value - best) / excess_unit(self, best)
 
 
-def column_budget(entries: int, size: int) -> int:
-    """How many of a gradient's entries an expansion keeps: all, if a coreset can come close to matching them."""
-    return entries if entries <= min(max(2 * size, 512), MAX_COLUMNS) else min(max(size // 4, 64), 384)
+def excess_unit(objective: Objective, value: float) -> float:
+    """What a difference from the objective value `value` is measured against."""
+    return objective.facts.total_weight if objective.traits.signed or value < 0 else max(float(value), 1e-200)
 
 
 def finite_losses(losses: Array, batch: Batch) -> Array:

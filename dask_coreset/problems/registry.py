@@ -15,13 +15,13 @@ from dask_coreset.core.facts import Facts
 from dask_coreset.core.settings import check_count
 from dask_coreset.problems.custom import Problem
 from dask_coreset.problems.custom.objective import ProblemObjective
-from dask_coreset.problems.described import public_name, restore_estimator
 from dask_coreset.problems.fingerprint import fingerprint
 from dask_coreset.problems.linear.objective import LinearObjective
 from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.parameters import public_name, restore_estimator
 
 _LINEAR = "sklearn.linear_model"
-_KMEDIAN = "dask_coreset.problems.unsupervised.kmedian.KMedian"
+_KMEDIAN = "dask_coreset.problems.clustering.kmedian.KMedian"
 
 NAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "linear": (f"{_LINEAR}.LinearRegression", {}),
@@ -70,7 +70,7 @@ def _other(path: str) -> Callable[[Any], Objective]:
 
 def _kmeans(estimator: Any) -> Objective:
     check_count("n_clusters", estimator.n_clusters)
-    return _ours("unsupervised.kmeans.KMeansObjective")(estimator=estimator)
+    return _ours("clustering.kmeans.KMeansObjective")(estimator=estimator)
 
 
 # By exact type: a subclass may have another objective.
@@ -94,10 +94,10 @@ OBJECTIVES: dict[str, Callable[[Any], Objective]] = {
     "sklearn.svm.SVC": _linear("classifiers.svc", "classifiers.svc_shell"),
     "sklearn.cluster.KMeans": _kmeans,
     "sklearn.cluster.MiniBatchKMeans": _kmeans,
-    _KMEDIAN: _other("unsupervised.kmedian.kmedian"),
-    "sklearn.mixture.GaussianMixture": _other("unsupervised.mixture.mixture"),
-    "sklearn.decomposition.PCA": _other("unsupervised.subspace.pca"),
-    "sklearn.decomposition.TruncatedSVD": _other("unsupervised.subspace.truncated_svd"),
+    _KMEDIAN: _other("clustering.kmedian.kmedian"),
+    "sklearn.mixture.GaussianMixture": _other("clustering.mixture.mixture"),
+    "sklearn.decomposition.PCA": _other("subspace.pca"),
+    "sklearn.decomposition.TruncatedSVD": _other("subspace.truncated_svd"),
 }
 
 
@@ -119,7 +119,9 @@ def resolve(problem: Any, **parameters: Any) -> Objective:
         return problem
     if isinstance(problem, Problem):
         own = ProblemObjective(problem=problem, fingerprint=fingerprint(vars(problem)))
-        return _ours("learners.blackbox.black_box")(clone(problem.solve), own) if hasattr(problem.solve, "fit") else own
+        return (
+            _ours("estimator.blackbox.black_box")(clone(problem.solve), own) if hasattr(problem.solve, "fit") else own
+        )
     if isinstance(problem, str):
         problem = named_estimator(problem, **parameters)
     if isinstance(problem, type) or not (hasattr(problem, "fit") and hasattr(problem, "get_params")):
@@ -128,10 +130,10 @@ def resolve(problem: Any, **parameters: Any) -> Objective:
         raise InputError(f"problem must be a name, a scikit-learn estimator or a Problem, got {problem!r}{hint}")
     if _is_built_in(problem):
         return OBJECTIVES[public_name(type(problem))](clone(problem))
-    last = _ours("learners.fitting.split_pipeline")(problem)[1]
+    last = _ours("estimator.fitting.split_pipeline")(problem)[1]
     if _is_built_in(last):
-        return _ours("learners.pipeline.PipelineObjective")(estimator=clone(problem), last=resolve(last))
-    return _ours("learners.blackbox.black_box")(clone(problem))
+        return _ours("estimator.pipeline.PipelineObjective")(estimator=clone(problem), last=resolve(last))
+    return _ours("estimator.blackbox.black_box")(clone(problem))
 
 
 def _is_built_in(estimator: Any) -> bool:

@@ -65,7 +65,7 @@ def _draw_excess(coreset: Coreset, ax: Any) -> None:
 
 def _first_excess(coreset: Coreset) -> float | None:
     """Of the fit that the first round measured. An accurate coreset gives the best objective to compare with."""
-    if coreset.shortfalls or coreset.error is None or not coreset.objective.parameters:
+    if coreset.shortfalls or coreset.error is None or not coreset.objective.traits.parameters:
         return None
     best = coreset.objective.value(coreset.prepared, coreset.solution)
     excess = coreset.objective.excess(coreset.history[0].objective, best)

@@ -52,6 +52,9 @@ class Coreset:
     ranking: pa.Table | None = None  # the input's rows of highest weighted loss, as `influential` gives them
     provenance: dict[str, Any] = field(default_factory=dict)  # JSON: the shard or stream that the rows stand for
     chunk_rows: Array | None = None  # rows in each of the input's chunks
+    refit_error: float | None = None
+    stop_reason: str | None = None
+    statistics: dict[str, Any] | None = None
 
     @classmethod
     def from_outcome(cls, outcome: Outcome, provenance: dict[str, Any] | None = None) -> Coreset:
@@ -69,6 +72,9 @@ class Coreset:
             outcome.shortfalls,
             provenance=provenance or {},
             chunk_rows=outcome.chunk_rows,
+            refit_error=outcome.refit_error,
+            stop_reason=outcome.stop_reason,
+            statistics=outcome.statistics,
         )
         return coreset if outcome.influential is None else replace(coreset, ranking=coreset._rank(outcome.influential))
 
@@ -101,6 +107,8 @@ class Coreset:
         """The model fitted to these rows, ready to predict on rows like the input's; for a `Problem`, its query."""
         self._check_solved()
         model = self.objective.model(self.prepared, self.solution)
+        if self.statistics:
+            vars(model[-1] if hasattr(model, "steps") else model).update(self.statistics)
         return self.encoding.wrap(model) if hasattr(model, "fit") else model
 
     def __len__(self) -> int:

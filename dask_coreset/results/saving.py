@@ -22,7 +22,7 @@ from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Encoding
 from dask_coreset.core.steps import Round
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.objective import Objective, Traits
 from dask_coreset.results.coreset import Coreset
 from dask_coreset.results.csv_output import write_csv
 from dask_coreset.results.files import Location, StorageOptions, check_destination, replacing
@@ -147,13 +147,15 @@ class AbsentProblem(Objective):
     description: dict[str, Any]
 
     @property
-    def classifies(self) -> bool:
-        return self.facts.classes is not None
+    def traits(self) -> Traits:
+        return Traits(
+            None if self.facts.classes is None else "classes", least_size=len(self.facts.masses), convex=False
+        )
 
     def losses(self, batch: Batch, queries: Sequence[Query]) -> Array:
         self._refuse()
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         self._refuse()
 
     def model(self, batch: Batch, query: Query) -> Any:

@@ -14,9 +14,10 @@ from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Reader
+from dask_coreset.loop.calibrated.pooling import condense
 from dask_coreset.loop.labels import factorize
-from dask_coreset.loop.pooling import condense
 from dask_coreset.loop.survey import View
+from dask_coreset.problems.capabilities import neighbours
 from dask_coreset.problems.expansion import Expansion
 from dask_coreset.problems.objective import Objective
 from dask_coreset.streaming.moments import Unsolved
@@ -69,7 +70,7 @@ class Guide:
         expansion = objective.expand(rows, query, rng, settings.size)
         if settings.method == "calibrated" or isinstance(objective, Unsolved):
             return cls(objective, view, expansion)
-        queries = [query, *objective.neighbours(rows, query, QUERIES - 1, rng)]
+        queries = [query, *neighbours(objective, rows, query, QUERIES - 1, rng)]
         return cls(objective, view, expansion, settings.method, queries)
 
     def reduce(self, rows: Batch, capacity: int, rng: np.random.Generator) -> Batch:
@@ -81,9 +82,9 @@ class Guide:
         prepared = self.view.prepare(rows)
         losses = self.objective.losses(prepared, self.queries)
         losses /= np.maximum(rows.weights @ np.abs(losses), np.finfo(float).tiny)
-        capacity = max(capacity, self.objective.least_size)
+        capacity = max(capacity, self.objective.traits.least_size)
         kept, weights = reduce_classes(
-            self.method, losses, rows.weights, self.objective.strata(prepared), capacity, rng
+            self.method, losses, rows.weights, self.objective.facts.strata(prepared), capacity, rng
         )
         return rows.take(kept).with_weights(weights)
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from dask_coreset.core.batch import Array, Batch, split_row_id
 from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.source import Part, Reader, Source
+from dask_coreset.problems.capabilities import check_targets
 from dask_coreset.problems.objective import Objective
 from dask_coreset.sources import ReadOptions, open_source
 from dask_coreset.sources.matrices import all_finite
@@ -144,7 +145,7 @@ class Intake:
         index = np.arange(position, position + len(X))
         rows = Batch(X.copy(), y, weights.astype(np.float64, copy=False), index)
         try:
-            self.objective.check_targets(rows)
+            check_targets(self.objective, rows)
         except BadRowError:
             return None
         extent = Extent(len(X), position, position + len(X), float(position), position + len(X) - 1.0)
@@ -155,7 +156,7 @@ class Intake:
             layout = Layout(reader, reader.encoding(reader.profile(rows)), _typed(rows, rows), _labels(rows))
         else:
             layout, rows = layout.admit(rows, reader)
-        self.objective.check_targets(rows)
+        check_targets(self.objective, rows)
         if rows.table is None:  # a table's profile has looked at every value already
             numbers = layout.encoding.encode(rows).X
             rows = rows if rows.X.dtype.kind in "biuf" else replace(rows, X=rows.X.astype(numbers.dtype))

@@ -12,7 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.problems.expansion import Expansion, Measurement
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.objective import Objective, Traits
 
 MAX_DIRECTIONS = 64
 MAX_SQUARED = 12  # leading directions whose products are matched too
@@ -68,20 +68,16 @@ class Unsolved(Objective):
     classes: bool
 
     @property
-    def classifies(self) -> bool:
-        return self.classes
-
-    @property
-    def needs_target(self) -> bool:
-        return self.classes
+    def traits(self) -> Traits:
+        return Traits("classes" if self.classes else None, least_size=len(self.facts.masses))
 
     def losses(self, batch: Batch, queries: Sequence[Query]) -> Array:
         return np.zeros((len(batch), len(queries)))
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         return np.zeros(0)
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
         return Moments.fit(batch, size, rng)
 
     def model(self, batch: Batch, query: Query) -> Any:

@@ -21,32 +21,32 @@ class Calibration:
     met: bool  # whether the hard totals hold
     factor: Array  # Cholesky factor of the system that the weights solve
 
-    def leverages(self, columns: Matrix, give: Array) -> Array:
+    def leverages(self, columns: Matrix, freedom: Array) -> Array:
         """For each row, from 0 to 1, how much the totals depend on it alone."""
         # Single precision is twice as fast, and leverages only steer the choice of rows.
         inverse = lapack.dtrtri(self.factor, lower=True)[0].astype(np.float32)
         solved = blas.strmm(1.0, inverse, dense(columns).T.astype(np.float32), lower=True, overwrite_b=True)
-        return np.minimum(give * np.einsum("cn,cn->n", solved, solved), 1.0)
+        return np.minimum(freedom * np.einsum("cn,cn->n", solved, solved), 1.0)
 
 
 def calibrate(
-    columns: Matrix, weights: Array, targets: Array, *, give: Array, floor: Array, softness: Array
+    columns: Matrix, weights: Array, targets: Array, *, freedom: Array, floor: Array, softness: Array
 ) -> Calibration:
-    """Minimize sum((new - weights)^2 / give) + sum((new @ columns - targets)^2 / softness) over new >= floor.
+    """Minimize sum((new - weights)^2 / freedom) + sum((new @ columns - targets)^2 / softness) over new >= floor.
 
     A column of softness 0 is hard: its total is met exactly. Weights add up to about 1, and a column that matters
     has entries of about 1. This is Newton's method on the dual, which ends once the rows at their floor stop changing.
     """
     hard = softness == 0
-    gram = weighted_gram(columns, give)
+    gram = weighted_gram(columns, freedom)
     # The jitter makes dependent columns solvable, and leaves alone those that hold only rounding noise.
-    diagonal = softness + 1e-13 * (gram.diagonal() + give.sum())
-    hopeless = 1e3 * float(weights @ (weights / give))
+    diagonal = softness + 1e-13 * (gram.diagonal() + freedom.sum())
+    hopeless = 1e3 * float(weights @ (weights / freedom))
     multipliers, shift = np.zeros(len(targets)), np.zeros(len(weights))
     free, factor = np.ones(len(weights), bool), None
     best = np.inf
     for _ in range(_MAX_STEPS):
-        unbounded = weights + give * shift
+        unbounded = weights + freedom * shift
         new = np.maximum(unbounded, floor)
         residual = targets - new @ columns - softness * multipliers
         miss = float(np.abs(residual[hard]).max(initial=0))
@@ -56,13 +56,13 @@ def calibrate(
         best = np.inf if len(changed) or factor is None else miss
         if len(changed):
             moved = dense(columns[changed])
-            gram += (moved.T * np.where(free[changed], -give[changed], give[changed])) @ moved
+            gram += (moved.T * np.where(free[changed], -freedom[changed], freedom[changed])) @ moved
             free[changed] ^= True
         if len(changed) or factor is None:
             factor = _cholesky(gram, diagonal)
         step = lapack.dpotrs(factor, residual, lower=True)[0]
         change = columns @ step
-        length = _step_length(unbounded, give * change, floor, change, step @ residual, step @ (softness * step))
+        length = _step_length(unbounded, freedom * change, floor, change, step @ residual, step @ (softness * step))
         multipliers += length * step
         shift += length * change
         if shift @ (new - weights) > hopeless:  # the dual is running away, so no weights can meet the totals

@@ -33,19 +33,19 @@ def thin(
     noise: Array,
     scores: Array,
     pinned: Array,
-    shunned: Array | None = None,
+    avoided: Array | None = None,
 ) -> Thinned:
     """At most `size` rows whose weighted column totals are those of all the rows.
 
     `noise` says for each column how much error is tolerable, as the variance that one row could add to it. Hard
     columns have none, and come in order of importance. `scores` says how much a unit of each row's
-    weight matters to whatever the columns leave out. `pinned` rows stay, and `shunned` ones go if they can.
+    weight matters to whatever the columns leave out. `pinned` rows stay, and `avoided` ones go if they can.
     """
     total = weights.sum()
     shares = weights / total
     goal = _Goal(columns, shares @ columns, noise, scores, np.where(pinned, _PIN_FLOOR * shares, 0.0))
     stage = _Stage(np.arange(len(shares)), shares)
-    while len(stage.rows) > size and (following := goal.advance(stage, size, shunned, rng)):
+    while len(stage.rows) > size and (following := goal.advance(stage, size, avoided, rng)):
         stage = following
     if len(stage.rows) > size:
         hard = dense(take_rows(columns, stage.rows))[:, noise == 0]
@@ -58,7 +58,7 @@ class _Stage:
     rows: Array
     weights: Array
     misfit: float = 0.0  # the soft columns' mean squared error, in units of what is tolerable
-    give: Array | None = None
+    freedom: Array | None = None
     calibration: Calibration | None = None
 
 
@@ -74,7 +74,7 @@ class _Goal:
     def hard(self) -> int:
         return int(np.count_nonzero(self.noise == 0))
 
-    def advance(self, stage: _Stage, size: int, shunned: Array | None, rng: np.random.Generator) -> _Stage | None:
+    def advance(self, stage: _Stage, size: int, avoided: Array | None, rng: np.random.Generator) -> _Stage | None:
         """A stage with fewer rows, or None if random ones no longer meet the hard totals."""
         rows, width = len(stage.rows), len(self.noise)
         if self.hard == width:  # with no soft columns to choose rows by, Caratheodory's steps soon finish sooner
@@ -93,7 +93,7 @@ class _Goal:
             # Chance keeps unseen totals unbiased; near the end the soft columns know better which rows to keep.
             greed = _GREED if self.hard < width and count < 3 * width else 1.0
             wanted = (
-                value if shunned is None or draw == _DRAWS - 1 else np.where(shunned[stage.rows], 1e-6 * value, value)
+                value if avoided is None or draw == _DRAWS - 1 else np.where(avoided[stage.rows], 1e-6 * value, value)
             )
             kept, chance = _draw(wanted, self.floor[stage.rows] > 0, count, greed, rng)
             found = self._calibrated(stage.rows[kept], stage.weights[kept] / chance)
@@ -112,25 +112,25 @@ class _Goal:
         if not with_leverage:
             return value
         known = stage if stage.calibration is not None else self._calibrated(stage.rows, stage.weights)
-        if known is None or known.calibration is None or known.give is None or len(known.rows) < len(value):
+        if known is None or known.calibration is None or known.freedom is None or len(known.rows) < len(value):
             return value
-        leverages = known.calibration.leverages(take_rows(self.columns, stage.rows), known.give)
+        leverages = known.calibration.leverages(take_rows(self.columns, stage.rows), known.freedom)
         return (value / value.sum() + leverages / leverages.sum()) / (1.001 - leverages)
 
     def _calibrated(self, rows: Array, weights: Array) -> _Stage | None:
         weights = weights / weights.sum()
-        give = weights / self.scores[rows]
-        give /= give.sum()
+        freedom = weights / self.scores[rows]
+        freedom /= freedom.sum()
         columns = take_rows(self.columns, rows)
         fit = calibrate(
-            columns, weights, self.targets, give=give, floor=self.floor[rows], softness=self.noise / len(rows)
+            columns, weights, self.targets, freedom=freedom, floor=self.floor[rows], softness=self.noise / len(rows)
         )
         if not fit.met:
             return None
         soft = self.noise > 0
         errors = (fit.weights @ columns - self.targets)[soft]
         alive = fit.weights > 0
-        return _Stage(rows[alive], fit.weights[alive], float(errors @ (errors / self.noise[soft])), give[alive], fit)
+        return _Stage(rows[alive], fit.weights[alive], float(errors @ (errors / self.noise[soft])), freedom[alive], fit)
 
 
 def _draw(value: Array, certain: Array, count: int, greed: float, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -77,7 +77,9 @@ def test_unseen_queries_are_far_closer_than_under_uniform_sampling(classificatio
 def test_more_gradient_entries_than_rows_still_beats_a_stratified_sample(classification, excess, columns):
     X, y = classification(4000, columns, classes=6)
     coreset = dc.build(X, y, problem="logistic", size=80, random_state=0)
-    sample = excess(coreset, X, y, rows=lambda objective, rows: objective.subsample(rows, 80, np.random.default_rng(0)))
+    sample = excess(
+        coreset, X, y, rows=lambda objective, rows: objective.facts.subsample(rows, 80, np.random.default_rng(0))
+    )
     assert excess(coreset, X, y) < 0.8 * sample
     assert any("too many to match" in note for note in coreset.shortfalls)
 

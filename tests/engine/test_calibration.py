@@ -9,7 +9,7 @@ from dask_coreset.summarizers.thinning import thin
 
 def calibrated(columns, targets):
     even = np.full(len(columns), 1 / len(columns))
-    return calibrate(columns, even, targets, give=even, floor=0 * even, softness=np.zeros(len(targets)))
+    return calibrate(columns, even, targets, freedom=even, floor=0 * even, softness=np.zeros(len(targets)))
 
 
 def test_calibration_meets_dependent_totals():

@@ -70,7 +70,9 @@ def test_the_seed_alone_decides(classification):
 def test_the_loss_matrix_holds_each_querys_losses(classification, tmp_path):
     X, y = classification(20_000)
     store = tmp_path / "run.zarr"
-    coreset = dc.build(X, y, problem="logistic", size=50, pool_rows=2000, chunk_rows=3000, store=store, random_state=0)
+    coreset = dc.build(
+        X, y, problem="logistic", size=50, pool_rows=2000, chunk_rows=3000, store=store, tol=1e-12, random_state=0
+    )
     queries = np.array(coreset.queries)
     assert len(queries) > 1
     expected = np.logaddexp(0, (1 - 2 * y)[:, None] * (X @ queries[:, :-1].T + queries[:, -1]))

@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.facts import Facts
 from dask_coreset.problems import resolve
-from dask_coreset.problems.unsupervised.kmedian import KMedian
+from dask_coreset.problems.capabilities import search
+from dask_coreset.problems.clustering.kmedian import KMedian
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Case:
     def solved(self, X, y, weights):
         objective, batch = self.bound(X, y, weights)
         rng = np.random.default_rng(0)
-        return objective, batch, objective.search(batch, rng, objective.solve(batch, rng))
+        return objective, batch, search(objective, batch, rng)
 
     def with_parameters(self, **parameters):
         return Case(clone(self.estimator).set_params(**parameters), self.target, self.shape)

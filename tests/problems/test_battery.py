@@ -162,8 +162,6 @@ def test_five_distinct_rows_are_ordinary(case):
     rows = np.tile(first, 100)
     coreset = dc.build(X[rows], None if y is None else y[rows], problem=case.estimator, size=60, random_state=0)
     objective, batch, solution = case.solved(X[rows], None if y is None else y[rows], np.ones(len(rows)))
-    if case.shape == "local":  # which of the many degenerate optima a search finds is chance
-        solution = objective.solve(batch, np.random.default_rng(0), coreset.solution)
     best = objective.value(batch, solution)
     assert objective.value(batch, coreset.solution) <= best + 1e-3 * abs(best) + 1e-3
 
@@ -171,4 +169,4 @@ def test_five_distinct_rows_are_ordinary(case):
 def test_every_name_and_every_built_in_estimator_is_in_the_battery(cases):
     covered = {type(case.estimator).__name__ for case in cases.values()} | {"MiniBatchKMeans"}
     assert {path.rpartition(".")[2] for path in OBJECTIVES} == covered
-    assert all(type(named_estimator(name)).__name__ in covered and not resolve(name).tailors for name in NAMES)
+    assert all(type(named_estimator(name)).__name__ in covered and not resolve(name).traits.black_box for name in NAMES)

@@ -12,7 +12,7 @@ from sklearn.mixture import GaussianMixture
 
 import dask_coreset as dc
 from dask_coreset.problems import resolve
-from dask_coreset.problems.unsupervised.kmedian import KMedian
+from dask_coreset.problems.clustering.kmedian import KMedian
 
 
 @pytest.mark.parametrize(

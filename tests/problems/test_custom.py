@@ -201,8 +201,21 @@ def test_settings_inside_a_librarys_objects_make_another_problem():
         assert first == again != other
 
 
-def test_comments_and_call_logs_do_not_make_another_problem():
-    assert described(f"# moved down\n{SOURCE}\nseen.append(3)") == described(SOURCE)
+def test_comments_do_not_make_another_problem():
+    assert described(f"# moved down\n{SOURCE}") == described(SOURCE)
+
+
+def test_a_value_that_the_loss_both_reads_and_adds_to_is_part_of_the_problem():
+    def make(offset):
+        def loss(X, y, query):
+            total = X @ query
+            total += offset
+            return total
+
+        return resolve(dc.Problem(loss, initial=[0])).describe()
+
+    assert make(1.0) == make(1.0) != make(2.0)
+    assert described(f"{SOURCE}\nseen.append(3)") != described(SOURCE)
 
 
 @pytest.mark.slow

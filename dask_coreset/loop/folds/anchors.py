@@ -24,7 +24,7 @@ _COLUMNS = 600  # of all anchors together, as calibration is quadratic in them
 
 def can_follow(previous: Objective | None, objective: Objective) -> bool:
     """Whether `objective` may start from a solution of `previous`, as only its penalty's strength is another."""
-    convex = previous is not None and objective.convex and objective.parameters > 0
+    convex = previous is not None and objective.traits.convex and objective.traits.parameters > 0
     return convex and _but_strength(previous) == _but_strength(objective)
 
 
@@ -84,7 +84,7 @@ class Pilot:
     @classmethod
     def fit(cls, objectives: Sequence[Objective], sample: Batch, seed: int) -> Pilot:
         rng = keyed_rng(seed, "anchors")
-        if not all(objective.parameters for objective in objectives):
+        if not all(objective.traits.parameters for objective in objectives):
             return cls(objectives, sample, (), objectives[0], Unanchored(None, objectives[0].facts.masses))
         solutions: list[Query] = []
         for previous, objective in zip([None, *objectives], objectives, strict=False):
@@ -97,7 +97,7 @@ class Pilot:
 
         They do when the rows are sorted or drift, so that the folds differ, or when the sample was too small.
         """
-        found = [(at, query) for at, query in found if self.solutions and self.objectives[at].convex]
+        found = [(at, query) for at, query in found if self.solutions and self.objectives[at].traits.convex]
         if not found or self.expansion.complete:
             return None
         rng = keyed_rng(seed, "revised anchors")
@@ -115,18 +115,20 @@ def _cover(
     (losses,) = _losses([pairs], sample, rng)
     chosen = [int(_gaps(np.median(losses, axis=0), losses).argmin())]
     gaps = _gaps(losses[chosen[0]], losses)
-    limit = min(limit, max(2, _COLUMNS // pairs[0][0].parameters))
+    limit = min(limit, max(2, _COLUMNS // pairs[0][0].traits.parameters))
     while len(chosen) < limit and gaps.max() > ANCHOR_GAP:
         chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, _gaps(losses[chosen[-1]], losses))
     anchors = [pairs[at] for at in chosen]
-    parts = [objective.expand(sample, query, rng, max(256, objective.parameters)) for objective, query in anchors]
+    parts = [
+        objective.expand(sample, query, rng, max(256, objective.traits.parameters)) for objective, query in anchors
+    ]
     return anchors[0][0], parts[0] if parts[0].complete else JointExpansion(parts[0].query, parts)
 
 
 def _losses(lists: Sequence[Sequence[tuple[Objective, Query]]], sample: Batch, rng: np.random.Generator) -> list[Array]:
     """For each list, solutions x rows: the weighted losses of the same few rows of the sample."""
-    probe = lists[0][0][0].subsample(sample, _PROBE_ROWS, rng)
+    probe = lists[0][0][0].facts.subsample(sample, _PROBE_ROWS, rng)
     return [
         probe.weights * np.array([objective.losses(probe, [query])[:, 0] for objective, query in pairs])
         for pairs in lists

@@ -5,32 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from dask_coreset.core.batch import Array, Batch
+from dask_coreset.core.batch import Batch
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.constraints import restore_masses
+from dask_coreset.loop.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrated_rows
 from dask_coreset.loop.folds.anchors import Pilot, Unanchored
 from dask_coreset.loop.folds.atoms import Folds
-from dask_coreset.loop.pooling import PoolScan, Totals, calibrate_pool
 from dask_coreset.loop.survey import Survey, View
-from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import MAX_COLUMNS, Objective
+from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion
+from dask_coreset.problems.objective import Objective
 
 TRAINING_ROWS = 16_384
 TEST_ROWS = 65_536  # over all splits
 _ROWS_PER_PARAMETER = 100  # with fewer, a pool overfits where the data does not, and favours strong penalties
 _POOL_VALUES = 1 << 24
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """The summary of some atoms, within some chunks."""
-
-    masses: Array
-    totals: Totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +32,13 @@ class Pools:
     training_rows: int
     test_rows: int
 
-    def training(self, sides: Sequence[Side]) -> tuple[Batch, Array]:
-        """Prepared rows, and the class masses that they carry."""
-        side = _join(sides, self.scan(self.training_rows))
-        return self._calibrate(side), side.masses
+    def training(self, sides: Sequence[Totals]) -> Batch:
+        """Prepared rows."""
+        return self._calibrate(self.scan(self.training_rows).merge(sides))
 
-    def test(self, sides: Sequence[Side]) -> Batch:
+    def test(self, sides: Sequence[Totals]) -> Batch:
         """Encoded rows with the input's own labels."""
-        return self.view.restore(self._calibrate(_join(sides, self.scan(self.test_rows))))
+        return self.view.restore(self._calibrate(self.scan(self.test_rows).merge(sides)))
 
     def scan(self, capacity: int, total_weight: float | None = None) -> PoolScan:
         return PoolScan(self.view, self.expansion, capacity, total_weight)
@@ -59,15 +47,15 @@ class Pools:
     def anchored(self) -> bool:
         return not isinstance(self.expansion, Unanchored)
 
-    def _calibrate(self, side: Side) -> Batch:
+    def _calibrate(self, totals: Totals) -> Batch:
         if not self.anchored:
-            return restore_masses(self.objective, self.view.prepare(side.totals.pool.weighted()), side.masses)
-        return calibrate_pool(self.objective, self.view, self.expansion, side.totals, side.masses).rows
+            return CalibratedPool.drawn(self.objective.facts, self.view, totals).rows
+        return calibrated_rows(self.objective, self.view, self.expansion, totals)
 
 
 @dataclass(frozen=True, eq=False)
 class FoldScan:
-    """Its summary is a `Side` for each atom that has rows."""
+    """Its summary is the `Totals` for each atom that has rows."""
 
     folds: Folds
     pools: Pools
@@ -77,7 +65,7 @@ class FoldScan:
 
     @classmethod
     def plan(cls, found: Survey, folds: Folds, pilot: Pilot, settings: Settings) -> FoldScan:
-        parameters = max(objective.parameters for objective in pilot.objectives)
+        parameters = max(objective.traits.parameters for objective in pilot.objectives)
         wanted = min(_ROWS_PER_PARAMETER * parameters, max(_POOL_VALUES // max(parameters, 1), 30 * parameters))
         # A pool without anchors makes up for them with rows.
         multiple, scored = (4, TEST_ROWS) if pilot.solutions else (10, 2 * TEST_ROWS)
@@ -89,20 +77,18 @@ class FoldScan:
         pools = Pools(found.view, pilot.objective, pilot.expansion, training, test)
         return cls(folds, pools, total_weight, int(found.chunk_rows.sum()), settings.seed)
 
-    def summarize(self, chunk: Chunk) -> dict[int, Side]:
+    def summarize(self, chunk: Chunk) -> dict[int, Totals]:
         sides = {}
         for atom, batch in self.folds.cut(chunk, self.pools.view):
             if batch.weights.any():
                 rng = keyed_rng(self.seed, "fold", atom, chunk.number)
-                totals = self.pools.scan(self._capacity(atom), self._atom_weight(atom, batch)).measure(batch, rng)[1]
-                sides[atom] = Side(self._masses(batch), totals)
+                scan = self.pools.scan(self._capacity(atom), self._atom_weight(atom, batch))
+                sides[atom] = scan.measure(batch, rng)[1]
         return sides
 
-    def merge(self, summaries: Sequence[dict[int, Side]]) -> dict[int, Side]:
+    def merge(self, summaries: Sequence[dict[int, Totals]]) -> dict[int, Totals]:
         return {
-            atom: _join(
-                [summary[atom] for summary in summaries if atom in summary], self.pools.scan(self._capacity(atom))
-            )
+            atom: self.pools.scan(self._capacity(atom)).merge([each[atom] for each in summaries if atom in each])
             for atom in sorted(set().union(*summaries))
         }
 
@@ -122,13 +108,3 @@ class FoldScan:
         if self.total_weight is None:
             return None
         return float(self.folds.shares[atom] * min(self.total_weight, self.rows * batch.weights.mean()))
-
-    def _masses(self, batch: Batch) -> Array:
-        view = self.pools.view
-        if view.classes is None:
-            return batch.weights.sum(keepdims=True)
-        return np.bincount(view.codes(batch), batch.weights, len(view.classes))
-
-
-def _join(sides: Sequence[Side], scan: PoolScan) -> Side:
-    return Side(np.sum([side.masses for side in sides], axis=0), scan.merge([side.totals for side in sides]))

@@ -57,13 +57,13 @@ class Chooser:
         rows = source.rows
         if len(rows) <= size:
             return source
-        room = size - self.objective.least_size
+        room = size - self.objective.traits.least_size
         pinned, missed = cover_categories(rows, self.categories, room)
         if missed:
             pinned, _ = cover_categories(rows, self.categories[::-1], min(room, size // 4))
         # A pinned row keeps its own weight and stays out of the summarization, so totals are none the worse.
         free = np.flatnonzero(~pinned)
-        matrix, strata = source.losses[free], self.objective.strata(rows)[free]
+        matrix, strata = source.losses[free], self.objective.facts.strata(rows)[free]
         matrix /= source.scales
         if method in ("median_of_means", "sensitivity"):
             matrix = _whiten(matrix, rows.weights[free])

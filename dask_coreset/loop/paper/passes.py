@@ -111,6 +111,7 @@ def _after_pass(survey: Survey, rounds: Rounds, root: RoundSummary) -> Step:
             queries=rounds.queries,
             history=rounds.history,
             shortfalls=rounds.shortfalls,
+            stop_reason="stopped at its limit of rounds" if rounds.cut_short else "stopped gaining",
             influential=kept.influential,
         )
     )

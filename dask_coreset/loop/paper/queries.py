@@ -10,6 +10,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings, check_count
+from dask_coreset.problems.capabilities import sample_fits
 from dask_coreset.problems.objective import Objective
 
 RIVALS = 8
@@ -19,13 +20,13 @@ def initial_queries(objective: Objective, sample: Batch, settings: Settings, rng
     """Fits to small samples, random queries, or the user's own."""
     wanted: Any = settings.initial_queries
     if isinstance(wanted, Iterable) and not isinstance(wanted, str):
-        return own_queries("initial_queries", wanted, objective.sample_fits(sample, 1, rng)[0])
+        return own_queries("initial_queries", wanted, sample_fits(objective, sample, 1, rng)[0])
     check_count("initial_queries", wanted)
     count = int(wanted)
     if settings.initialize == "fit":
-        return objective.sample_fits(sample, count, rng)
+        return sample_fits(objective, sample, count, rng)
     # Only a fit can tell what shape and scale a query has.
-    example = objective.sample_fits(sample, 1, rng)[0]
+    example = sample_fits(objective, sample, 1, rng)[0]
     if not isinstance(example, np.ndarray):
         raise InputError(
             f"initialize='random' needs queries that are arrays, but this problem's are {type(example).__name__}; "
@@ -58,9 +59,9 @@ def _like(name: str, query: Query, example: Array) -> Array:
 
 def worst_query(objective: Objective, coreset: Batch, pool: Batch, rng: np.random.Generator) -> Query:
     """Of some fits to parts of the coreset and of the pool, the one whose loss the coreset gets most wrong."""
-    halves = [objective.subsample(coreset, len(coreset), rng) for _ in range(RIVALS // 2)]
-    rivals = [objective.solve(half, rng) for half in halves if len(half) >= objective.least_size]
-    rivals += objective.sample_fits(pool, RIVALS - len(rivals), rng)
+    halves = [objective.facts.subsample(coreset, len(coreset), rng) for _ in range(RIVALS // 2)]
+    rivals = [objective.solve(half, rng) for half in halves if len(half) >= objective.traits.least_size]
+    rivals += sample_fits(objective, pool, RIVALS - len(rivals), rng)
     truths, estimates = (rows.weights @ objective.losses(rows, rivals) for rows in (pool, coreset))
     errors = [abs(objective.excess(estimate, truth)) for estimate, truth in zip(estimates, truths, strict=True)]
     return rivals[int(np.argmax(errors))]

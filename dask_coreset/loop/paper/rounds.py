@@ -13,6 +13,7 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Round
 from dask_coreset.loop.paper.choice import Chooser, LossRows
 from dask_coreset.loop.paper.queries import worst_query
+from dask_coreset.problems.capabilities import solver_shortfalls
 
 MAX_ROUNDS = 200
 LEAST_GAIN = 1e-9  # a smaller relative gain does not renew the patience
@@ -20,7 +21,7 @@ EXACT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class RoundCoreset:
     """One round's coreset."""
 
     rows: Batch
@@ -36,8 +37,8 @@ class Rounds:
     settings: Settings
     queries: tuple[Query, ...]
     blocks: tuple[range, ...]  # the columns that each pass adds; the last are not evaluated yet
-    last: Trial | None = None  # its solution is the first query of the last block
-    best: Trial | None = None
+    last: RoundCoreset | None = None  # its solution is the first query of the last block
+    best: RoundCoreset | None = None
     stale: int = 0  # rounds since the last gain
     history: tuple[Round, ...] = ()
     finished: bool = False
@@ -59,7 +60,7 @@ class Rounds:
         scored = self._score(replace(self.last, value=value, influential=influential))
         return scored if scored.finished else scored._choose(pool)
 
-    def _score(self, trial: Trial) -> Rounds:
+    def _score(self, trial: RoundCoreset) -> Rounds:
         settings, best = self.settings, self.best or trial
         gain = self.chooser.objective.excess(best.value, trial.value)
         gained = self.best is None or gain > (settings.tol or LEAST_GAIN)
@@ -84,7 +85,7 @@ class Rounds:
         rng = keyed_rng(settings.seed, "paper round", len(self.blocks))
         chosen = self.chooser.reduce(settings.method, pool, settings.size, rng)
         # Users solve afresh, which on a non-convex problem may end elsewhere than a warm start.
-        start = self.best.solution if self.best and objective.convex else None
+        start = self.best.solution if self.best and objective.traits.convex else None
         added = [objective.solve(chosen.rows, rng, start)]
         if settings.next_query == "worst":
             added.append(worst_query(objective, chosen.rows, pool.rows, rng))
@@ -93,11 +94,11 @@ class Rounds:
             self,
             queries=(*self.queries, *added),
             blocks=(*self.blocks, range(len(self.queries), len(self.queries) + len(added))),
-            last=Trial(chosen.rows, added[0], column_error),
+            last=RoundCoreset(chosen.rows, added[0], column_error),
         )
 
     @property
-    def kept(self) -> Trial:
+    def kept(self) -> RoundCoreset:
         trial = self.best if self.settings.keep == "best" else self.last
         assert trial is not None
         return trial
@@ -106,9 +107,13 @@ class Rounds:
     def shortfalls(self) -> tuple[str, ...]:
         size, found = self.settings.size, []
         if self.cut_short:
-            found.append(f"stopped at the limit of {len(self.history)} rounds, before the patience ran out")
+            found.append(
+                f"stopped at the limit of {len(self.history)} rounds, before the patience ran out; raise max_rounds"
+            )
         if self.settings.method == "caratheodory" and self.kept.column_error > EXACT:
-            found.append(f"the loss columns outgrew size={size}, so only their leading directions are matched")
+            found.append(
+                f"the loss columns outgrew size={size}, so only their leading directions are matched; try a larger size"
+            )
         if lost := self.chooser.lost_categories(self.kept.rows):
-            found.append(f"size={size} leaves no room for {lost:,} of the categories")
-        return tuple(found)
+            found.append(f"size={size} leaves no room for {lost:,} of the categories; try size={size + lost}")
+        return (*found, *solver_shortfalls(self.chooser.objective, self.kept.rows, self.kept.solution))

@@ -13,7 +13,33 @@ from dask_coreset.problems.custom.layout import flatten, unflatten
 from dask_coreset.problems.custom.surface import Surface
 
 
-def check_rows_are_independent(calls: Calls, query: Query) -> None:
+def check_problem(calls: Calls, query: Query, rng: np.random.Generator) -> None:
+    _check_rows_are_independent(calls, query)
+    if calls.problem.gradient is not None:
+        _check_gradient(calls, query, rng)
+    if calls.problem.solve is None:
+        _check_slopes(calls, query, rng)
+    else:
+        _check_weights_are_used(calls, query, rng)
+
+
+def _check_slopes(calls: Calls, query: Query, rng: np.random.Generator) -> None:
+    """A numerical solver would take any point of a piecewise constant loss for its minimum."""
+    surface, start = Surface(calls, query), np.asarray(flatten(query))
+    sizes = np.maximum(np.abs(start), 1.0)
+    for spread in (0.0, 1e-3, 0.1, 1.0):
+        point = start + sizes * (spread + 1e-5) * rng.normal(size=len(start))
+        here, near = surface.losses(point), surface.losses(point + 1e-6 * sizes * rng.normal(size=len(start)))
+        changes = np.abs(near - here)
+        if ((changes > 0) & (changes < 0.01 * np.abs(here).max())).any() or np.count_nonzero(changes) > len(here) / 2:
+            return
+    raise InputError(
+        "loss(X, y, query) is flat almost everywhere, as a count of mistakes is, so no gradient leads to its minimum; "
+        "use a smooth stand-in such as the log loss, or give the Problem a solve"
+    )
+
+
+def _check_rows_are_independent(calls: Calls, query: Query) -> None:
     rows = np.arange(len(calls.weights))[::-2]
     together, apart = calls.losses(query)[rows], _take(calls, rows).losses(query)
     if not np.allclose(apart, together, rtol=1e-4, atol=1e-4 * np.abs(together).mean()):
@@ -23,7 +49,7 @@ def check_rows_are_independent(calls: Calls, query: Query) -> None:
         )
 
 
-def check_gradient(calls: Calls, query: Query, rng: np.random.Generator) -> None:
+def _check_gradient(calls: Calls, query: Query, rng: np.random.Generator) -> None:
     point = flatten(query)
     if point is None:
         raise InputError(f"gradient= needs queries made of floats, but solve gave {type(query).__name__}")
@@ -48,7 +74,7 @@ def check_gradient(calls: Calls, query: Query, rng: np.random.Generator) -> None
         )
 
 
-def check_weights_are_used(calls: Calls, query: Query, rng: np.random.Generator) -> None:
+def _check_weights_are_used(calls: Calls, query: Query, rng: np.random.Generator) -> None:
     """Weights must move the solution as repeating the rows does. Several trials allow for a random solver."""
     rows, mean = np.arange(len(calls.weights)), calls.weights.mean()
     losses = calls.losses(query)

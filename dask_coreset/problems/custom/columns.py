@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from dask_coreset.core.batch import Array, Batch, Query
-from dask_coreset.problems.expansion import Expansion, Measurement, weighted_mean
+from dask_coreset.core.batch import Array, Batch, Matrix, Query
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.expansion import Expansion, Measurement
 from dask_coreset.problems.linear.basis import whiten
 
 MAX_LABELS = 32
-# Shares of the score: the gradient's norm, its square, the loss, and the rarity of the row's label.
-_SCORE_MIX = np.array([0.45, 0.25, 0.2, 0.1])
+# Shares of the score: the gradient's norm, its square, the loss, the rarity of the row's label, and that of its values.
+_SCORE_MIX = np.array([0.4, 0.2, 0.15, 0.1, 0.15])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ class ColumnExpansion(Expansion):
     transform: Array  # whitens them
     labels: Labels | None
     score_weights: Array
+    centre: Array  # of the input's columns
+    precisions: Array
     partial: bool
 
     @classmethod
@@ -65,7 +69,13 @@ class ColumnExpansion(Expansion):
         labels: Labels | None,
         partial: bool,
     ) -> ColumnExpansion:
-        draft = cls(query, losses, raw, transform, labels, _SCORE_MIX, partial)
+        share = batch.weights / batch.weights.sum()
+        centre = np.zeros(batch.X.shape[1]) if sparse.issparse(batch.X) else share @ batch.X
+        # A row that varies in a column where none of these does gets a score that puts it in the pool for certain.
+        spreads = share @ _squared_offsets(batch.X, centre) + 1e-18 * np.square(centre)
+        draft = cls(
+            query, losses, raw, transform, labels, _SCORE_MIX, centre, 1 / np.where(spreads, spreads, 1e-12), partial
+        )
         parts = draft._score_parts(batch, losses(batch), raw(batch, query) @ transform)
         return replace(draft, score_weights=_SCORE_MIX / [weighted_mean(part, batch.weights) for part in parts])
 
@@ -83,7 +93,13 @@ class ColumnExpansion(Expansion):
     def _score_parts(self, batch: Batch, losses: Array, columns: Array) -> Array:
         squares = np.einsum("nc,nc->n", columns, columns)
         rarity = np.ones(len(batch)) if self.labels is None else self.labels.rarity(batch)
-        return np.array([np.sqrt(squares), squares, np.abs(losses), rarity])
+        # A query may fit a rare column's few rows perfectly. They then have no slope, yet they alone hold it in place.
+        remoteness = _squared_offsets(batch.X, self.centre) @ self.precisions
+        return np.array([np.sqrt(squares), squares, np.abs(losses), rarity, remoteness])
+
+
+def _squared_offsets(X: Matrix, centre: Array) -> Matrix:
+    return X * X if sparse.issparse(X) else np.square(X - centre)
 
 
 def leading_directions(columns: Array, weights: Array) -> Array:

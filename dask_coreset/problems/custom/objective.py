@@ -5,57 +5,62 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
-from dask_coreset.problems.custom import checks
+from dask_coreset.core.facts import Facts
+from dask_coreset.core.weights import present, subsample
 from dask_coreset.problems.custom.calls import Calls, penalty_of
+from dask_coreset.problems.custom.checks import check_problem
 from dask_coreset.problems.custom.columns import ColumnExpansion, Labels, leading_directions
 from dask_coreset.problems.custom.descent import descend
 from dask_coreset.problems.custom.layout import flatten, unflatten
 from dask_coreset.problems.custom.problem import MAX_PARAMETERS, Problem
 from dask_coreset.problems.custom.surface import Surface
-from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import SUBSAMPLE_ROWS, Objective, column_budget, finite_losses
+from dask_coreset.problems.expansion import Expansion, column_budget, sample_sizes
+from dask_coreset.problems.objective import Objective, Tolerance, Traits, finite_losses
 
 _DIFFERENCED_PARAMETERS = 512  # of a query from `solve`; each costs two evaluations of the loss in every pass
 _PROBE_FITS = 32
 _SAMPLE_ROWS = 2000
+_TOLERANCE = Tolerance(5e-7, 0.1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProblemObjective(Objective):
     problem: Problem
     fingerprint: str
-
-    convex = False  # nothing says that it is, so a fresh solve on the coreset is checked
-
-    @property
-    def needs_target(self) -> bool:
-        return self.problem.classes
+    parameters: int = 0  # of a query that is a vector
 
     @property
-    def classifies(self) -> bool:
-        return self.problem.classes
+    def traits(self) -> Traits:
+        # Nothing says that the loss is convex or smooth.
+        target: Any = "classes" if self.problem.classes else None
+        count = self.parameters
+        return Traits(
+            target, count, len(self.facts.masses), row_values=1 + count // 2, tolerance=_TOLERANCE, convex=False
+        )
 
-    @property
-    def parameters(self) -> int:
-        point = flatten(self.problem.initial)
-        return 0 if point is None else point.size
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-7
-
-    def scale(self, value: float) -> float:
-        return self.facts.total_weight if value < 0 else super().scale(value)
+    def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
+        bound, query = super().bind(facts), self.problem.initial
+        if sample is not None:
+            rng = np.random.default_rng(0)
+            sample = bound.subsample(sample, 300, rng)
+            calls = bound.calls(sample)
+            query = query if self.problem.solve is None else calls.solve()
+            bound.value(sample, query)
+            check_problem(calls, query, rng)
+            if self.problem.solve is not None and bound._frame(sample, query) is None:
+                return bound
+        point = flatten(query)
+        return replace(bound, parameters=0 if point is None else point.size)
 
     def describe(self) -> dict[str, Any]:
         name = getattr(self.problem.loss, "__name__", type(self.problem.loss).__name__)
-        return {"name": f"Problem({name})", "fingerprint": self.fingerprint}
+        return {"name": f"Problem({name})", "digest": self.fingerprint}
 
     def calls(self, batch: Batch) -> Calls:
         return Calls.on(self.problem, batch, self.facts.classes)
@@ -72,33 +77,24 @@ class ProblemObjective(Objective):
             raise InputError(f"penalty(query) must give a finite number, but gave {penalty}")
         return penalty
 
-    def check(self, batch: Batch, rng: np.random.Generator) -> None:
-        sample = self._sample(batch, 300, rng)
-        calls = self.calls(sample)
-        query = self.problem.initial if self.problem.solve is None else calls.solve()
-        self.value(sample, query)
-        checks.check_rows_are_independent(calls, query)
-        if self.problem.gradient is not None:
-            checks.check_gradient(calls, query, rng)
-        if self.problem.solve is not None:
-            checks.check_weights_are_used(calls, query, rng)
-
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
-        batch = _present(batch)
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
+        batch = present(batch)
         if self.problem.solve is not None:
             return self.calls(batch).solve()
         if start is None:
             start = self.problem.initial
-            if len(batch) > 2 * (rows := _SAMPLE_ROWS + 20 * self.parameters):  # the long way is cheaper on a sample
-                rough = self._descend(self.subsample(batch, rows, rng), start)[0]
+            if len(batch) > 2 * (
+                rows := _SAMPLE_ROWS + 20 * self.traits.parameters
+            ):  # the long way is cheaper on a sample
+                near = self._descend(self.subsample(batch, rows, rng), start)[0]
                 surface = Surface(self.calls(batch), start)
-                start = min(start, rough, key=lambda query: surface.value(self._point(query)))
+                start = min(start, near, key=lambda query: surface.value(self._point(query)))
         return self._descend(batch, start)[0]
 
     def shortfalls(self, batch: Batch, query: Query) -> tuple[str, ...]:
         if self.problem.solve is not None:
             return ()
-        further, settled = self._descend(_present(batch), query)
+        further, settled = self._descend(present(batch), query)
         if settled and self.excess(self.value(batch, query), self.value(batch, further)) < 1e-5:
             return ()
         return ("the numerical solver stopped short of a minimum; give the Problem a solve, or a better initial",)
@@ -114,58 +110,49 @@ class ProblemObjective(Objective):
             raise InputError(f"a query must hold floats, as initial does; got {query!r:.80}")
         return point
 
-    def refits(self, batch: Batch, rng: np.random.Generator) -> list[Query]:
-        return [] if self.problem.solve is not None else super().refits(batch, rng)  # `solve` is always afresh
-
     def model(self, batch: Batch, query: Query) -> Any:
         return query
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        batch = _present(batch)
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        batch = present(batch)
         labels = None if self.classifies else Labels.find(batch, size)
         fit = partial(ColumnExpansion.fit, batch, query, partial(self._losses_at, query), labels=labels)
         frame = self._frame(batch, query)
         if frame is None:
             # Differences between the losses of nearby fits stand in for the gradient.
-            count = min(_PROBE_FITS, size // 4)
+            count = _PROBE_FITS if full else min(_PROBE_FITS, size // 4)
             others = self._usable(
-                batch, [self.solve(self._sample(batch, _SAMPLE_ROWS, rng), rng) for _ in range(count)]
+                batch, [self.solve(self.subsample(batch, _SAMPLE_ROWS, rng), rng) for _ in range(count)]
             )
             raw = partial(self._loss_changes, others)
             return fit(raw, leading_directions(raw(batch, query), batch.weights), partial=False)
-        kept = column_budget(frame.shape[1], size)
+        kept = column_budget(frame.shape[1], size, full)
         unit = Surface(self.calls(batch), query).unit(self._point(query))
         return fit(partial(self._slopes, frame[:, :kept]), np.eye(kept) / unit, partial=kept < frame.shape[1])
 
     def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
         """Fits to samples and, for a vector, draws from the large-sample law of such fits."""
-        batch = _present(batch)
-        sample = self._sample(batch, _SAMPLE_ROWS, rng)
+        batch = present(batch)
+        sample = self.subsample(batch, _SAMPLE_ROWS, rng)
         frame = self._frame(sample, query)
         fitted = min(count, 16 if frame is None else 8 if self.problem.solve is not None else 0)
-        sizes = np.geomspace(*SUBSAMPLE_ROWS, fitted).astype(int)
-        drawn = [self.solve(self._sample(batch, rows, rng), rng) for rows in sizes]
+        sizes = sample_sizes(fitted)
+        drawn = [self.solve(self.subsample(batch, rows, rng), rng) for rows in sizes]
         if frame is not None:
             point, surface = self._point(query), Surface(self.calls(sample), query)
             value, unit = surface.value(point), surface.unit(point)
             bends = np.array([surface.value(point + m) + surface.value(point - m) - 2 * value for m in 0.03 * frame.T])
             spread = 1 / np.maximum(bends / 0.03**2 / unit, 0.1)
-            for rows in np.geomspace(*SUBSAMPLE_ROWS, count - fitted) + 2 * len(point):
+            for rows in sample_sizes(count - fitted, len(point)):
                 drawn.append(unflatten(point + frame @ (spread * rng.normal(size=len(point)) / np.sqrt(rows)), query))
         return self._usable(batch, drawn)
 
-    def sample_fits(self, batch: Batch, count: int, rng: np.random.Generator) -> list[Query]:
-        sizes = np.geomspace(*SUBSAMPLE_ROWS, count).astype(int) + 2 * self.least_size
-        return [self.solve(self._sample(batch, rows, rng), rng) for rows in sizes]
-
-    def _sample(self, batch: Batch, rows: int, rng: np.random.Generator) -> Batch:
+    def subsample(self, batch: Batch, rows: int, rng: np.random.Generator) -> Batch:
         """A subsample with every label in it, whether or not the problem says that they are classes."""
         labels = None if self.classifies else Labels.find(batch, rows)
         if labels is None:
-            return self.subsample(batch, rows, rng)
-        by_class = replace(self, problem=replace(self.problem, classes=True))
-        sample = by_class.subsample(replace(batch, y=labels.codes(batch)), rows, rng)
-        return replace(sample, y=labels.values[sample.y])
+            return self.facts.subsample(batch, rows, rng)
+        return subsample(batch, labels.codes(batch), rows, rng)
 
     def _frame(self, batch: Batch, query: Query) -> Array | None:
         """The directions in which to differentiate, or None if the query is no vector that can be moved."""
@@ -200,7 +187,3 @@ class ProblemObjective(Objective):
 
     def _loss_changes(self, others: list[Query], batch: Batch, query: Query) -> Array:
         return self.losses(batch, others) - self.losses(batch, [query])
-
-
-def _present(batch: Batch) -> Batch:
-    return batch if batch.weights.all() else batch.take(np.flatnonzero(batch.weights))

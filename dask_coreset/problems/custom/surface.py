@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Array, Query
+from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.custom.calls import Calls, penalty_of
 from dask_coreset.problems.custom.layout import unflatten
-from dask_coreset.problems.expansion import weighted_mean
 
 STEP = 3e-5  # of central differences, along a frame: it balances their truncation and their rounding
 _PROBE = 1e-2  # the relative change in the losses by which an entry's scale is found

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, is_scant
+from dask_coreset.core.matrices import dense, is_scant, row_squares
 
 # Past this many columns only their scales are evened out, since a full whitening is cubic.
 DENSE_COLUMNS = 1024
@@ -22,6 +22,8 @@ class Basis:
     transform: Matrix  # dense or sparse, (columns + 1) x directions, least penalized direction first
     penalty: Array  # the diagonal of the penalty's Hessian in these coordinates, per unit of weight
     void: Array  # directions in which the fitted rows do not vary and nothing is penalized
+    condition: float = 1.0  # of the centred and scaled columns, without the void directions
+    idle: Array | None = None  # (columns + 1) x the void directions that `live` took out
 
     @classmethod
     def fit(cls, X: Matrix, weights: Array, ridge: Array, intercept: bool) -> Basis:
@@ -48,6 +50,7 @@ class Basis:
             np.hstack([live @ rotation, transform[:, void]]),
             np.r_[np.maximum(penalty, 0), np.zeros(void.sum())],
             np.sort(void),
+            float(np.linalg.norm(whitening[:, ~void] * np.sqrt(row_squares(rooted.T))[:, None], axis=0).max(initial=1)),
         )
 
     @classmethod
@@ -74,7 +77,15 @@ class Basis:
         return Basis(self.transform[:, :count], self.penalty[:count], self.void[:count])
 
     def live(self) -> Basis:
-        return self.leading(int((~self.void).sum()))
+        idle = self.transform[:, self.void] if self.void.any() and not sparse.issparse(self.transform) else None
+        return replace(self.leading(int((~self.void).sum())), idle=idle)
+
+    def queries(self, coordinates: Array) -> Array:
+        """Of all the queries with the same predictions, those with the smallest coefficients, as other solvers give."""
+        queries = self.transform @ coordinates.T
+        if self.idle is not None:
+            queries -= self.idle @ np.linalg.lstsq(self.idle[:-1], queries[:-1])[0]
+        return np.ascontiguousarray(queries.T)
 
     def coordinates(self, queries: Array) -> Array:
         """The coordinates whose image is nearest to each row of `queries`."""

@@ -14,11 +14,11 @@ from sklearn.svm import LinearSVC
 from dask_coreset.core.batch import Array
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.problems.described import l1_share, positive_parameter, refuse_unless
 from dask_coreset.problems.linear import regressors
 from dask_coreset.problems.linear.form import LinearForm
 from dask_coreset.problems.linear.losses import Hinge, Logistic, Softmax, SquaredHinge
 from dask_coreset.problems.linear.regressors import as_in_liblinear
+from dask_coreset.problems.parameters import class_factors, l1_share, positive_parameter, refuse_unless
 
 _BINARY = np.array([[-1.0, 1.0]])
 _LOSSES = {"hinge": Hinge(), "squared_hinge": SquaredHinge(), "log_loss": Logistic()}
@@ -85,6 +85,11 @@ def _signs(count: int) -> Array:
 
 def svc(estimator: Any, facts: Facts) -> LinearForm:
     """Each pair of classes, with a free intercept."""
+    if getattr(estimator, "probability", False) is True:
+        raise InputError(
+            "SVC(kernel='linear', probability=True) is not supported, as its probabilities are no part of the "
+            "objective; use LogisticRegression, or calibrate the model afterwards with CalibratedClassifierCV"
+        )
     count, factors = len(facts.masses), class_factors(estimator, facts)
     codebook = _pair_signs(count) if count > 2 else _BINARY
     if count > 2:
@@ -106,25 +111,15 @@ class PairwiseLinearSVC(LinearSVC):
         signs = _pair_signs(len(self.classes_))
         if margins.shape[1:] != (len(signs),):
             return np.asarray(margins)
-        return np.asarray((margins > 0) @ (signs > 0).astype(float) + (margins <= 0) @ (signs < 0).astype(float))
+        votes = (margins > 0) @ (signs > 0).astype(float) + (margins <= 0) @ (signs < 0).astype(float)
+        confidences = margins @ signs  # they order the classes within a third of a vote
+        return np.asarray(votes + confidences / (3 * (np.abs(confidences) + 1)))
+
+    def predict(self, X: Any) -> Array:
+        """A tie goes to the first class, whatever the confidences."""
+        return np.asarray(self.classes_[np.round(self.decision_function(X)).argmax(axis=1)])
 
 
 def _pair_signs(count: int) -> Array:
     identity = np.eye(count)
     return np.array([identity[first] - identity[second] for first, second in combinations(range(count), 2)])
-
-
-def class_factors(estimator: Any, facts: Facts) -> Array | None:
-    """The estimator's `class_weight` as 1 x classes, resolved on all the rows."""
-    chosen = estimator.class_weight
-    if chosen is None or facts.classes is None:
-        return None
-    if chosen == "balanced":
-        return (facts.masses.mean() / facts.masses)[None, :]
-    if not isinstance(chosen, dict):
-        raise InputError(f"class_weight must be None, 'balanced' or a dict, got {chosen!r}")
-    labels = facts.classes.tolist()
-    unknown = [label for label in chosen if label not in labels]
-    if unknown and not all(label in chosen for label in labels):
-        raise InputError(f"class_weight names {unknown}, but the classes are {labels}")
-    return np.array([[float(chosen.get(label, 1.0)) for label in labels]])

@@ -103,8 +103,7 @@ class LinearForm:
         if not point.size:
             return np.zeros((self.outputs, batch.X.shape[1] + 1))
         starts = None if start is None else basis.coordinates(start)
-        for number, fit in enumerate(fits):
-            own = slice(None) if self.loss.coupled else slice(number, number + 1)
+        for own, fit in fits:
             if starts is not None and polish:
                 point[own] = fit.descend(starts[own], self.final_width(batch), 1e-7)
             # A fit to other rows can be wild on these, as when an outlier enters an exponential.
@@ -112,12 +111,16 @@ class LinearForm:
                 point[own] = fit.solve(starts[own], True, precision)
             else:
                 point[own] = fit.solve(point[own], False, precision)
-        if self.loss.coupled:  # a shift of all outputs changes no loss, and an L1 penalty has chosen its own
-            point -= point.mean(axis=0) * (fits[0].lasso == 0 if isinstance(fits[0], LassoFit) else 1)
-        return np.ascontiguousarray((basis.transform @ point.T).T)
+        return self.solution(basis, point)
 
-    def fits(self, batch: Batch) -> tuple[Basis, list[Fit]]:
-        """Well-conditioned coordinates, and in them a problem for each output, or one for all if they are coupled."""
+    def solution(self, basis: Basis, point: Array) -> Array:
+        query = basis.queries(point)
+        if self.loss.coupled:  # a shift of all outputs changes no loss, and an L1 penalty has chosen its own
+            query -= query.mean(axis=0) * (self.lassos(query.shape[1] - 1) == 0)
+        return query
+
+    def fits(self, batch: Batch) -> tuple[Basis, list[tuple[slice, Fit]]]:
+        """Well-conditioned coordinates, and the problems in them."""
         total, width = batch.weights.sum(), batch.X.shape[1]
         make: Callable[..., Fit] = Fit
         if self.lasso:
@@ -127,16 +130,22 @@ class LinearForm:
             make = partial(LassoFit, lasso=self.lassos(width) / total @ abs(basis.transform))
         else:
             basis = Basis.fit(batch.X, batch.weights, self.ridges(width), self.intercept).live()
-        design = project(batch.X, basis.transform)
+        shares = batch.with_weights(batch.weights / total)
+        return basis, self.problems(shares, project(batch.X, basis.transform), basis.penalty, make)
+
+    def problems(
+        self, batch: Batch, design: Matrix, ridge: Array, make: Callable[..., Fit] = Fit
+    ) -> list[tuple[slice, Fit]]:
+        """A problem for each output, or one for all if they are coupled, each with the outputs that it covers."""
         y, factors = self.targets(batch)
-        weights = batch.weights[None, :] / total * (1.0 if factors is None else factors)
+        weights = batch.weights[None, :] * (1.0 if factors is None else factors)
         if self.loss.coupled:
-            return basis, [make(self.loss, design, y, weights, basis.penalty)]
+            return [(slice(None), make(self.loss, design, y, weights, ridge))]
         fits = []
-        for targets, own in zip(y, np.broadcast_to(weights, y.shape), strict=True):
+        for k, own in enumerate(np.broadcast_to(weights, y.shape)):
             rows = slice(None) if own.all() else np.flatnonzero(own)
-            fits.append(make(self.loss, design[rows], targets[None, rows], own[None, rows], basis.penalty))
-        return basis, fits
+            fits.append((slice(k, k + 1), make(self.loss, design[rows], y[k][None, rows], own[None, rows], ridge)))
+        return fits
 
     def origin(self, batch: Batch, basis: Basis) -> Array:
         """The coordinates from which a cold solve starts: a regression's best guess without the columns."""

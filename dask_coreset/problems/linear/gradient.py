@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.matrices import over_rows
-from dask_coreset.problems.expansion import Expansion, Measurement, weighted_mean
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.expansion import Expansion, Measurement
 from dask_coreset.problems.linear.basis import Basis, project
 from dask_coreset.problems.linear.form import LinearForm, predict
 from dask_coreset.problems.linear.losses import KinkedLoss, Terms
@@ -17,6 +18,7 @@ from dask_coreset.problems.linear.newton import systematic_sample
 
 _BASIS_WORK = 10**9  # rows x columns^2
 _PROJECTIONS = 7  # with the query itself they fill one BLAS panel
+_VOID_BOOST = 1e3
 # Shares of the score: curvature-weighted leverage, gradient norm, loss, and plain distance from the bulk.
 _SCORE_MIX = np.array([0.5, 0.25, 0.1, 0.15])
 
@@ -45,7 +47,10 @@ class GradientExpansion(Expansion):
     score_weights: Array
     unit: float
     width: float
+    budget: int  # the most columns
+    condition: float  # how much the whitening stretches the weakest direction of the scaled columns
     partial: bool
+    dispersion: float | None
 
     @classmethod
     def fit(
@@ -54,7 +59,13 @@ class GradientExpansion(Expansion):
         matrix = query.reshape(form.outputs, -1)
         basis, terms = local_basis(form, batch, matrix)
         directions = basis.transform.shape[1]
-        sketch = np.eye(directions) if directions <= _PROJECTIONS else rng.normal(size=(directions, _PROJECTIONS))
+        sketch = (
+            np.eye(directions)
+            if directions <= _PROJECTIONS
+            else rng.normal(0, _PROJECTIONS**-0.5, (directions, _PROJECTIONS))
+        )
+        # Rows that vary where none of these do are all that identifies a parameter, so they must be drawn for certain.
+        sketch *= np.where(basis.void, _VOID_BOOST, 1.0)[:, None]
         probes = np.asfortranarray(np.hstack([matrix.T, basis.transform @ sketch]))
         kept = min(directions, max(1, budget // form.outputs))
         scales = np.array([weighted_mean(np.square(slope), batch.weights) for slope in terms.slope]) ** -0.5
@@ -67,40 +78,39 @@ class GradientExpansion(Expansion):
             _SCORE_MIX,
             form.unit(batch),
             form.final_width(batch),
+            budget,
+            basis.condition,
             kept < directions,
+            float(np.mean(scales**-2) / weighted_mean(terms.curvature.mean(axis=0), batch.weights)),
         )
-        parts = draft._score_parts(batch)[2]
+        parts = draft.score_parts(batch)[2]
         return replace(draft, score_weights=_SCORE_MIX / [weighted_mean(part, batch.weights) for part in parts])
 
     def measure(self, batch: Batch) -> Measurement:
-        batch = _in_float64(batch)
-        losses, slope, parts = self._score_parts(batch)
-        return Measurement(losses, self.score_weights @ parts, self._totals(batch, slope))
+        batch = in_float64(batch)
+        losses, terms, parts = self.score_parts(batch)
+        return Measurement(losses, self.score_weights @ parts, self.whitened(total_gradient(batch, terms.slope)))
 
-    def tally(self, batch: Batch) -> tuple[Array, Array]:
-        if isinstance(self.form.loss, KinkedLoss):
-            return super().tally(batch)
-        batch = _in_float64(batch)
-        value, slope, _ = self.form.terms(batch, predict(batch.X, self.probes[:, : self.form.outputs]), self.width)
-        return _over_outputs(value), self._totals(batch, slope)
-
-    def _totals(self, batch: Batch, slope: Array) -> Array:
-        slope *= batch.weights
-        gradient = np.concatenate([over_rows(slope, batch.X), slope.sum(axis=1, keepdims=True)], axis=1)
+    def whitened(self, gradient: Array) -> Array:
+        """The totals of the columns, for rows that have this gradient."""
         return np.asarray((gradient @ self.transform).T * self.output_scales).ravel()
 
-    def _score_parts(self, batch: Batch) -> tuple[Array, Array, Array]:
-        """Each row's loss, slopes and the four parts of its score."""
+    def leverages(self, batch: Batch) -> Array:
+        """Each row's squared length under the inverse of the mean Hessian, estimated."""
+        return np.square(predict(batch.X, self.probes[:, self.form.outputs :])).sum(axis=0)
+
+    def score_parts(self, batch: Batch) -> tuple[Array, Terms, Array]:
+        """Each row's loss, its terms and the four parts of its score."""
         probed = predict(batch.X, self.probes)
         z, sketch = probed[: self.form.outputs], probed[self.form.outputs :]
-        value, slope, curvature = self.form.terms(batch, z, self.width)
+        value, slope, curvature = terms = self.form.terms(batch, z, self.width)
         parts = np.empty((4, len(batch)))
         leverage = np.einsum("kn,kn->n", sketch, sketch)
         reach = np.sqrt(leverage, out=parts[3])
         if isinstance(self.form.loss, KinkedLoss):
             y, factors = self.form.targets(batch)
             # A row can cross a kink at any scale of movement, so every scale of gap gets an equal share.
-            relative = reach / np.sqrt(len(sketch) * self.transform.shape[0])
+            relative = reach / np.sqrt(self.transform.shape[0])
             curvature = 1 / (self.form.loss.gap(z, y) + 1e-3 * self.unit * relative + self.width)
             value = self.form.loss.value(z, y)
             if factors is not None:
@@ -112,7 +122,7 @@ class GradientExpansion(Expansion):
         if not isinstance(self.form.loss, KinkedLoss):
             # A far row is seldom curved at the next query (1 / reach), but then has much of the Hessian (reach^2).
             reach *= np.sqrt(reach)
-        return losses, slope, parts
+        return losses, terms, parts
 
     def columns(self, batch: Batch, query: Query | None = None) -> Array:
         matrix = (self.query if query is None else query).reshape(self.form.outputs, -1)
@@ -140,7 +150,13 @@ class GradientExpansion(Expansion):
         return projected.toarray(order="F") if sparse.issparse(projected) else projected
 
 
-def _in_float64(batch: Batch) -> Batch:
+def total_gradient(batch: Batch, slope: Array) -> Array:
+    """Outputs x (columns + 1)."""
+    slope = slope * batch.weights
+    return np.concatenate([over_rows(slope, batch.X), slope.sum(axis=1, keepdims=True)], axis=1)
+
+
+def in_float64(batch: Batch) -> Batch:
     return batch if batch.X.dtype == np.float64 else replace(batch, X=batch.X.astype(np.float64))
 
 

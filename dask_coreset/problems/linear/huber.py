@@ -11,14 +11,14 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.problems.described import EstimatorObjective, positive_parameter
-from dask_coreset.problems.expansion import Expansion, Measurement
+from dask_coreset.problems.expansion import Expansion, Measurement, column_budget
 from dask_coreset.problems.linear.deviations import Huber, spread
 from dask_coreset.problems.linear.form import LinearForm, predict
 from dask_coreset.problems.linear.gradient import GradientExpansion
 from dask_coreset.problems.linear.losses import SquaredError
 from dask_coreset.problems.linear.objective import LinearObjective
-from dask_coreset.problems.objective import column_budget
+from dask_coreset.problems.objective import Traits
+from dask_coreset.problems.parameters import EstimatorObjective, positive_parameter
 
 _MAX_SWEEPS = 100
 
@@ -35,12 +35,8 @@ class HuberObjective(EstimatorObjective):
     """A row's loss is scale (1 + H(residual / scale)), where H(t) is t^2 up to epsilon and linear beyond."""
 
     @property
-    def parameters(self) -> int:
-        return self.facts.width + 2
-
-    @property
-    def smooth(self) -> bool:
-        return True
+    def traits(self) -> Traits:
+        return Traits("numbers", self.facts.width + 2)
 
     def at(self, scale: float) -> LinearObjective:
         """The linear problem that is left when the scale is fixed."""
@@ -53,21 +49,21 @@ class HuberObjective(EstimatorObjective):
 
     def losses(self, batch: Batch, queries: Sequence[Query]) -> Array:
         for query in queries:
-            if np.shape(query) != (self.parameters,) or not query[-1] > 0:
+            if np.shape(query) != (self.traits.parameters,) or not query[-1] > 0:
                 raise InputError(
-                    f"a query must hold {self.parameters} numbers: the coefficients, the intercept and a positive scale"
+                    f"a query must hold {self.traits.parameters} numbers: coefficients, intercept and a positive scale"
                 )
         return np.hstack([self.at(query[-1]).losses(batch, [query[:-1]]) for query in queries])
 
     def penalty(self, query: Query) -> float:
         return self.at(query[-1]).penalty(query[:-1])
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         """The best scale for the coefficients and the best coefficients for the scale, in turn."""
         assert batch.y is not None
         unit = spread(batch.y[None], batch.weights)
         form = self.at(unit).form
-        basis, (fit,) = form.fits(batch)
+        basis, ((_, fit),) = form.fits(batch)
         if start is None:
             point, scale = replace(fit, loss=SquaredError()).descend(form.origin(batch, basis), 0.0, 1e-6), unit
         else:
@@ -77,12 +73,12 @@ class HuberObjective(EstimatorObjective):
             # When most rows fit exactly the best scale is 0, which has to be approached slowly.
             previous, scale = scale, max(best, 0.2 * scale, 1e-10 * unit)
             point = replace(fit, loss=self.at(scale).form.loss).descend(point, 0.0, 1e-15)
-            if abs(scale - previous) <= 1e-7 * scale:
+            if abs(scale - previous) <= (1e-3 if rough else 1e-7) * scale:
                 break
-        return np.r_[basis.transform @ point[0], scale]
+        return np.r_[basis.queries(point)[0], scale]
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        budget = column_budget(self.parameters, size)
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        budget = column_budget(self.traits.parameters, size, full)
         return ScaleExpansion(
             self, query, GradientExpansion.fit(self.at(query[-1]).form, batch, query[:-1], rng, budget)
         )

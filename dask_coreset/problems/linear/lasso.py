@@ -27,13 +27,18 @@ class LassoFit(Fit):
         value = smooth + self._norm(point)
         negligible = 1e-24 * value
         for _ in range(MAX_STEPS):
-            gradient = self._gather(self.weights * terms.slope) + self.ridge * point
+            gradient = self._gradient(point, terms)
             columns, whole = self._working_set(point, gradient)
             if not len(columns):
                 break
             part = self if len(columns) == point.shape[1] else replace(self, design=self.design[:, columns])
             hessian = part._hessian(terms, len(point) * len(columns))[0]
-            ridge = np.tile(self.ridge[columns], len(point)) + self._damping(gradient) + 1e-13 * hessian.diagonal()
+            if self.correction and self.correction.hessian is not None:
+                own = (np.arange(len(point))[:, None] * point.shape[1] + columns).ravel()
+                hessian += self.correction.hessian[np.ix_(own, own)]
+            ridge = (
+                np.tile(self.ridge[columns], len(point)) + self._damping(gradient) + 1e-13 * np.abs(hessian.diagonal())
+            )
             goal = point.copy()
             goal[:, columns] = _minimize_quadratic(
                 hessian + np.diag(ridge),
@@ -56,7 +61,7 @@ class LassoFit(Fit):
                 if length < 1e-18:
                     return point
             point, z, value = trial, trial_z, value - gain
-            if gain <= 0 or abs(value) <= negligible or (whole and decrease <= max(tolerance, 1e-14) * abs(value)):
+            if gain <= 0 or value <= negligible or (whole and decrease <= max(tolerance, 1e-14) * abs(value)):
                 break
         return point
 

@@ -36,6 +36,10 @@ class Loss(ABC):
     def terms(self, z: Array, y: Array, width: float) -> Terms:
         """The value and its derivatives in z. A kinked loss is smoothed over `width`; others ignore it."""
 
+    def times_curvature(self, terms: Terms, y: Array, move: Array, factors: Array | None = None) -> Array:
+        """How the slopes change along a `move` of z. `factors` are those that the terms were multiplied by."""
+        return terms.curvature * move
+
     def centre(self, y: Array, weights: Array) -> float:
         """A constant prediction for a regression to start from."""
         return float(y[0] @ weights / weights.sum())
@@ -127,6 +131,15 @@ class Softmax(Loss):
         value, odds, total = self._parts(z, y)
         odds /= total
         return Terms(value, odds - y, odds * (1 - odds))
+
+    def times_curvature(self, terms: Terms, y: Array, move: Array, factors: Array | None = None) -> Array:
+        odds = self.odds(terms, y, factors)
+        return (odds if factors is None else odds * factors) * (move - np.einsum("kn,kn->n", odds, move))
+
+    @staticmethod
+    def odds(terms: Terms, y: Array, factors: Array | None) -> Array:
+        """The predicted probabilities."""
+        return np.maximum(y + (terms.slope if factors is None else terms.slope / np.maximum(factors, 1e-300)), 0)
 
     def _parts(self, z: Array, y: Array) -> tuple[Array, Array, Array]:
         shifted = z - z.max(axis=-2, keepdims=True)

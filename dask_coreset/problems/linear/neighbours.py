@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from dask_coreset.core.batch import Array, Batch, Matrix
-from dask_coreset.problems.expansion import weighted_mean
+from dask_coreset.core.batch import Array, Batch
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.expansion import sample_sizes
 from dask_coreset.problems.linear.basis import project
 from dask_coreset.problems.linear.form import LinearForm
 from dask_coreset.problems.linear.gradient import local_basis
-from dask_coreset.problems.linear.newton import Fit
-from dask_coreset.problems.objective import SUBSAMPLE_ROWS
 
 _FIT_WORK = 2e7  # rows x parameters^2 to spend on fits to samples
 
@@ -26,7 +25,7 @@ def draw_neighbours(form: LinearForm, batch: Batch, query: Array, count: int, rn
     bend = weighted_mean(terms.curvature.mean(axis=0), batch.weights)
     spread = np.sqrt([weighted_mean(np.square(slope), batch.weights) for slope in terms.slope])[:, None] / bend
     spread = spread * np.sqrt(np.maximum(1 - basis.penalty, 0))
-    sizes = (np.geomspace(*SUBSAMPLE_ROWS, count) + 2 * query.size).astype(int)
+    sizes = sample_sizes(count, query.size)
     rng.shuffle(sizes)
 
     # Real fits overshoot along skewed columns, which the large-sample law does not foresee.
@@ -37,7 +36,7 @@ def draw_neighbours(form: LinearForm, batch: Batch, query: Array, count: int, rn
         picked = np.searchsorted(shares[:-1], rng.random(int(rows)))
         sample = Batch(batch.X[picked], None if batch.y is None else batch.y[picked], np.full(rows, 1 / rows), picked)
         # The small ridge keeps a fit to a separable sample finite.
-        fits = rough_fits(form, sample, project(sample.X, basis.transform), bend * (basis.penalty + 0.01 / rows))
+        fits = form.problems(sample, project(sample.X, basis.transform), bend * (basis.penalty + 0.01 / rows))
         moves.append(np.vstack([fit.descend(point[outputs], width, 3e-3) for outputs, fit in fits]) - point)
 
     drawn = [point + move for move in moves]
@@ -49,13 +48,3 @@ def draw_neighbours(form: LinearForm, batch: Batch, query: Array, count: int, rn
         strength = max(1.0, batch.weights.sum() / rows) ** rng.random() if rng.random() < 0.2 else 1.0
         drawn.append((point + move) / (1 + (strength - 1) * basis.penalty))
     return [(basis.transform @ coordinates.T).T for coordinates in drawn]
-
-
-def rough_fits(form: LinearForm, batch: Batch, design: Matrix, ridge: Array) -> list[tuple[slice, Fit]]:
-    """The form's problems on a given design, without any L1 penalty, each with the outputs that it covers."""
-    y, factors = form.targets(batch)
-    weights = batch.weights[None, :] * (1.0 if factors is None else factors)
-    if form.loss.coupled:
-        return [(slice(None), Fit(form.loss, design, y, weights, ridge))]
-    weights = np.broadcast_to(weights, y.shape)
-    return [(slice(k, k + 1), Fit(form.loss, design, y[[k]], weights[[k]], ridge)) for k in range(form.outputs)]

@@ -4,18 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.problems.linear.losses import KinkedLoss, Loss, Terms
+from dask_coreset.core.matrices import dense, over_rows, weighted_gram
+from dask_coreset.problems.linear.losses import KinkedLoss, Loss, Softmax, Terms
 
 FINAL_WIDTH = 1e-7  # of a kinked loss's smoothing, in its unit
-_DIRECT_PARAMETERS = 1100  # past this, steps come from conjugate gradients and no Hessian is formed
+DIRECT_PARAMETERS = 1100  # past this, steps come from conjugate gradients and no Hessian is formed
 _HESSIAN_WORK = 4e8  # rows x parameters^2 past which the Hessian comes from a sample, and only preconditions
 _BLOCK_USES = 5
 MAX_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """A term that is added to an objective: linear, or quadratic, in the step from `anchor`."""
+
+    anchor: Array
+    slope: Array
+    hessian: Array | None
+
+    def bend(self, step: Array) -> Array | float:
+        return 0.0 if self.hessian is None else (self.hessian @ step.ravel()).reshape(step.shape)
+
+    def value(self, point: Array) -> float:
+        return float(np.vdot(point - self.anchor, self.slope + self.gradient(point)) / 2)
+
+    def gradient(self, point: Array) -> Array:
+        return self.slope + self.bend(point - self.anchor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +47,7 @@ class Fit:
     y: Array  # outputs x rows
     weights: Array  # 1 x rows, adding up to about 1
     ridge: Array
+    correction: Correction | None = None
     _kept: list[Callable[[Array], Array]] = field(default_factory=list, init=False)  # a preconditioner's further uses
 
     def solve(self, start: Array, warm: bool, precision: float = 1e-15) -> Array:
@@ -56,7 +77,7 @@ class Fit:
         value, terms = self._evaluate(point, z, width)
         negligible = 1e-24 * value
         for _ in range(MAX_STEPS):
-            gradient = self._gather(self.weights * terms.slope) + self.ridge * point
+            gradient = self._gradient(point, terms)
             step = self._step(terms, gradient, value)
             decrease = float(np.vdot(gradient, step))
             if not decrease > negligible:
@@ -76,7 +97,7 @@ class Fit:
             point, z, value, terms = trial, trial_z, trial_value, trial_terms
             # A full step on a smooth loss squares the error, so the step that would confirm it can be skipped.
             enough = tolerance if width or length < 1 else max(tolerance, 1e-10)
-            if decrease <= enough * abs(value) or gain <= 0 or abs(value) <= negligible:
+            if decrease <= enough * abs(value) or gain <= 0 or value <= negligible:
                 break
         return point
 
@@ -99,7 +120,12 @@ class Fit:
     def _evaluate(self, point: Array, z: Array, width: float) -> tuple[float, Terms]:
         with np.errstate(over="ignore", invalid="ignore"):  # an overlong trial step is simply rejected
             terms = self.loss.terms(z, self.y, width)
-            return float((terms.value @ self.weights[0]).sum() + 0.5 * (self.ridge * point * point).sum()), terms
+            value = float((terms.value @ self.weights[0]).sum() + 0.5 * (self.ridge * point * point).sum())
+            return value + (self.correction.value(point) if self.correction else 0.0), terms
+
+    def _gradient(self, point: Array, terms: Terms) -> Array:
+        gradient = self._gather(self.weights * terms.slope) + self.ridge * point
+        return gradient + self.correction.gradient(point) if self.correction else gradient
 
     def _predict(self, point: Array) -> Array:
         return (
@@ -111,11 +137,11 @@ class Fit:
 
     @property
     def _iterative(self) -> bool:
-        return len(self.y) * self.design.shape[1] > _DIRECT_PARAMETERS
+        return len(self.y) * self.design.shape[1] > DIRECT_PARAMETERS
 
     @property
     def _diagonal_only(self) -> bool:
-        return sparse.issparse(self.design) or self.design.shape[1] > _DIRECT_PARAMETERS
+        return sparse.issparse(self.design) or self.design.shape[1] > DIRECT_PARAMETERS
 
     def _step(self, terms: Terms, gradient: Array, value: float) -> Array:
         ridge = self.ridge + self._damping(gradient)
@@ -125,17 +151,22 @@ class Fit:
                 self._kept.extend([bent._blocks(terms, ridge)] * (1 if bent._diagonal_only else _BLOCK_USES))
             return _conjugate_gradients(bent._product(terms, ridge), self._kept.pop(), gradient, value)
         hessian, sampled = self._hessian(terms, gradient.size)
+        if self.correction and self.correction.hessian is not None and not sampled:
+            hessian += self.correction.hessian
         inverse = positive_inverse(hessian, np.tile(ridge, len(gradient)))
         if sampled:
             return _conjugate_gradients(self._product(terms, ridge), inverse, gradient, value)
         return inverse(gradient)
 
+    @cached_property
+    def _single(self) -> Matrix:
+        return self.design if sparse.issparse(self.design) else np.ascontiguousarray(self.design, np.float32)
+
     def _bent(self, terms: Terms) -> tuple[Fit, Terms]:
         """Only the rows with any curvature to speak of, in single precision: all that an inexact step needs."""
         bend = self.weights[0] * terms.curvature.sum(axis=0)
         rows = np.flatnonzero(bend >= 1e-3 * bend.mean())
-        design = self.design[rows] if sparse.issparse(self.design) else self.design.astype(np.float32)[rows]
-        bent = Fit(self.loss, design, self.y[:, rows], self.weights[:, rows], self.ridge)
+        bent = Fit(self.loss, self._single[rows], self.y[:, rows], self.weights[:, rows], self.ridge, self.correction)
         return bent, Terms(*(term[:, rows] for term in terms))
 
     def _product(self, terms: Terms, ridge: Array) -> Callable[[Array], Array]:
@@ -147,7 +178,8 @@ class Fit:
             change = self._predict(direction.astype(self.design.dtype, copy=False))
             if odds is not None:
                 change = change - np.einsum("kn,kn->n", odds, change)
-            return self._gather((factors * change).astype(self.design.dtype, copy=False)) + ridge * direction
+            image = self._gather((factors * change).astype(self.design.dtype, copy=False)) + ridge * direction
+            return image + self.correction.bend(direction) if self.correction else image
 
         return times
 
@@ -178,19 +210,23 @@ class Fit:
     def _hessian(self, terms: Terms, parameters: int) -> tuple[Array, bool]:
         """The loss's Hessian, and whether it comes from a sample of the rows."""
         rows, factors, sampled = self._hessian_rows(self.weights[0] * terms.curvature.sum(axis=0), parameters)
-        design, weights = self.design[rows], self.weights[0, rows] * factors
-        per_output = (terms.slope + self.y if self.loss.coupled else terms.curvature)[:, rows]
-        if self.loss.coupled and sparse.issparse(design):
-            design = design.toarray()
-        blocks = []
-        for curvature in per_output:
-            rooted = design * np.sqrt(weights * curvature)[:, None]
-            block = rooted.T @ rooted
-            blocks.append(block.toarray() if sparse.issparse(block) else block)
-        if not self.loss.coupled:
-            return blocks[0], sampled
-        mixed = ((per_output * np.sqrt(weights))[:, None, :] * design.T).reshape(-1, len(weights))
-        return linalg.block_diag(*blocks) - mixed @ mixed.T, sampled
+        terms, weights = Terms(*(term[:, rows] for term in terms)), self.weights[0, rows] * factors
+        return hessians(self.loss, self.design[rows], terms, self.y[:, rows], weights)[0], sampled
+
+
+def hessians(loss: Loss, design: Matrix, terms: Terms, y: Array, weights: Array, factors: Array | None = None) -> Array:
+    """The weighted loss's Hessian for each output, or one for all if they are coupled. The terms include `factors`."""
+    if not isinstance(loss, Softmax):
+        return np.array([weighted_gram(design, weights * curvature) for curvature in terms.curvature])
+    design, odds, weights = (
+        dense(design),
+        loss.odds(terms, y, factors),
+        weights * (1.0 if factors is None else factors[0]),
+    )
+    mixed = ((odds * np.sqrt(weights))[:, None, :] * design.T).reshape(-1, len(weights))
+    return (linalg.block_diag(*(weighted_gram(design, weights * own) for own in odds)) - over_rows(mixed, mixed.T))[
+        None
+    ]
 
 
 def systematic_sample(bend: Array, wanted: int) -> tuple[Array, Array]:

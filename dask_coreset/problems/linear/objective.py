@@ -3,55 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.problems.described import EstimatorObjective, require_two_classes
-from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.linear.form import LinearForm
+from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, column_budget
+from dask_coreset.problems.linear.deviations import Tweedie
+from dask_coreset.problems.linear.form import LinearForm, predict
 from dask_coreset.problems.linear.gradient import GradientExpansion
-from dask_coreset.problems.linear.losses import KinkedLoss
+from dask_coreset.problems.linear.losses import KinkedLoss, Logistic, Softmax
 from dask_coreset.problems.linear.moments import MomentExpansion, moment_count
 from dask_coreset.problems.linear.neighbours import draw_neighbours
-from dask_coreset.problems.linear.retuning import retune
-from dask_coreset.problems.objective import MAX_COLUMNS, column_budget, finite_losses
+from dask_coreset.problems.linear.reweighing import reweigh
+from dask_coreset.problems.linear.taylor import TaylorExpansion
+from dask_coreset.problems.objective import KINKED, SMOOTH, Traits, excess_unit, finite_losses
+from dask_coreset.problems.parameters import EstimatorObjective, require_two_classes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LinearObjective(EstimatorObjective):
     declare: Callable[[Any, Facts], LinearForm]
     shell: Callable[[Any, Facts], Any] | None = None  # makes the model, if a clone cannot take coefficients
-    precision: float = 1e-15
 
     @cached_property
     def form(self) -> LinearForm:
         return self.declare(self.estimator, self.facts)
 
     @cached_property
-    def classifies(self) -> bool:
-        return bool(is_classifier(self.estimator))
+    def traits(self) -> Traits:
+        form, width = self.form, self.facts.width
+        return Traits(
+            "numbers" if form.codebook is None else "classes",
+            form.outputs * (width + 1),
+            len(self.facts.masses),
+            moments=moment_count(width + 1) if form.loss.quadratic and form.codebook is None else None,
+            row_values=form.outputs,
+            tolerance=KINKED if isinstance(form.loss, KinkedLoss) else SMOOTH,
+        )
 
-    @property
-    def parameters(self) -> int:
-        return self.form.outputs * (self.facts.width + 1)
-
-    @property
-    def smooth(self) -> bool:
-        return not isinstance(self.form.loss, KinkedLoss)
-
-    @property
-    def tolerance(self) -> float:
-        # Rows that cross a kink make the error fall more slowly from pass to pass.
-        return 1e-6 if isinstance(self.form.loss, KinkedLoss) else super().tolerance
-
-    def bind(self, facts: Facts) -> Self:
+    def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
         if self.classifies:
             require_two_classes(facts)
         return super().bind(facts)
@@ -67,33 +63,43 @@ class LinearObjective(EstimatorObjective):
     def penalty(self, query: Query) -> float:
         return self.form.penalty(self._matrix(query))
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         start = None if start is None else self._matrix(start)
-        return self._query(self.form.solve(batch, start, precision=self.precision))
-
-    def rough(self) -> Self:
-        return replace(self, precision=3e-3)
+        return self._query(self.form.solve(batch, start, precision=1e-3 if rough else 1e-15))
 
     def shortfalls(self, batch: Batch, query: Query) -> tuple[str, ...]:
-        value, further = self.value(batch, query), self.form.solve(batch, self._matrix(query), polish=True)
+        form, matrix = self.form, self._matrix(query)
+        value, further = self.value(batch, query), form.solve(batch, matrix, polish=True)
+        # At an optimum a Newton step is nil. Rows that are told apart for certain gain about 1 from every step.
+        unbounded = isinstance(form.loss, Logistic | Softmax | Tweedie) and not (form.ridge or form.lasso)
         # An exact fit or separable classes leave a value near 0, of which any share can be gained.
-        floor = 1e-9 * self.value(batch, np.zeros(self.parameters))
-        gain = (value - self.value(batch, further)) / self.scale(max(value, floor))
+        floor = 1e-9 * self.value(batch, np.zeros(matrix.size))
+        gain = (value - self.value(batch, further)) / excess_unit(self, max(value, floor))
+        if unbounded and (value < floor or self._keeps_moving(batch, further)):
+            return (
+                "the columns separate some rows' targets perfectly, so there is no optimum and some coefficients are "
+                "arbitrary; add a penalty, or leave out the columns that do so",
+            )
         return (f"the solver stopped short, with an excess of at least {gain:.1e}",) if gain > 1e-5 else ()
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        squares = self.form.loss.quadratic and not self.classifies
-        if squares and moment_count(self.facts.width + 1) <= min(size, MAX_COLUMNS):
+    def _keeps_moving(self, batch: Batch, query: Array) -> bool:
+        moves = predict(batch.X, (self.form.solve(batch, query, polish=True) - query).T)
+        return bool(np.abs(moves).max() > 0.3)
+
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        traits = self.traits
+        if traits.moments and traits.moments <= min(size, MAX_COLUMNS):
             return MomentExpansion.fit(batch, query)
-        return GradientExpansion.fit(self.form, batch, query, rng, column_budget(self.parameters, size))
+        smooth = traits.tolerance is SMOOTH
+        budget = column_budget(traits.parameters, size, full and not smooth)
+        plain = GradientExpansion.fit(self.form, batch, query, rng, budget)
+        return TaylorExpansion.around(plain, batch) if full and smooth else plain
 
     def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
         return [self._query(drawn) for drawn in draw_neighbours(self.form, batch, self._matrix(query), count, rng)]
 
-    def retune(self, batch: Batch, rows: Batch, solution: Query, excess: float) -> Batch | None:
-        if self.form.lasso:
-            return None
-        return rows.with_weights(retune(self.form, batch, rows, self.strata(rows), self._matrix(solution), excess))
+    def reweigh(self, batch: Batch, rows: Batch, query: Query) -> Batch:
+        return rows.with_weights(reweigh(self.form, batch, rows, self.facts.strata(rows), self._matrix(query)))
 
     def model(self, batch: Batch, query: Query) -> Any:
         model = clone(self.estimator) if self.shell is None else self.shell(self.estimator, self.facts)
@@ -101,6 +107,8 @@ class LinearObjective(EstimatorObjective):
         model.n_features_in_ = self.facts.width
         if self.classifies:
             model.coef_, model.intercept_, model.classes_ = matrix[:, :-1], matrix[:, -1], self.facts.classes
+            if len(matrix) == 1 and hasattr(model, "_label_binarizer"):  # RidgeClassifier keeps a plain vector
+                model.coef_ = matrix[0, :-1]
         else:
             # A shell that comes with an intercept shows the shape that its class keeps it in.
             shape = np.shape(getattr(model, "intercept_", 0.0))
@@ -109,9 +117,9 @@ class LinearObjective(EstimatorObjective):
 
     def _matrix(self, query: Query) -> Array:
         query = np.asarray(query, np.float64)
-        if query.size != self.parameters:
+        if query.size != self.traits.parameters:
             raise InputError(
-                f"a query must hold {self.parameters} numbers (coefficients, then the intercept), got {query.size}"
+                f"a query must hold {self.traits.parameters} numbers (coefficients, then intercept), got {query.size}"
             )
         return query.reshape(self.form.outputs, -1)
 

@@ -14,10 +14,10 @@ from sklearn.svm import LinearSVR
 
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.problems.described import fraction_parameter, l1_share, positive_parameter, refuse_unless
 from dask_coreset.problems.linear.deviations import Huber, Insensitive, Pinball, SquaredInsensitive, Tweedie
 from dask_coreset.problems.linear.form import LinearForm
 from dask_coreset.problems.linear.losses import Loss, SquaredError
+from dask_coreset.problems.parameters import fraction_parameter, l1_share, positive_parameter, refuse_unless
 
 _INSENSITIVE = ("epsilon_insensitive", "squared_epsilon_insensitive")
 

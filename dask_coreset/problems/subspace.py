@@ -18,13 +18,14 @@ from sklearn.base import clone
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import over_rows, second_moments
+from dask_coreset.core.matrices import over_rows, row_squares, second_moments
 from dask_coreset.core.settings import check_count
-from dask_coreset.problems.described import EstimatorObjective
-from dask_coreset.problems.expansion import Expansion, Measurement, weighted_mean
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, Measurement, Minimum, column_budget, sample_sizes
 from dask_coreset.problems.linear.basis import DENSE_COLUMNS, project
 from dask_coreset.problems.linear.moments import moment_count
-from dask_coreset.problems.objective import MAX_COLUMNS, SUBSAMPLE_ROWS, column_budget, finite_losses
+from dask_coreset.problems.objective import Traits, finite_losses
+from dask_coreset.problems.parameters import EstimatorObjective
 
 _SPARE_AXES = 64  # of wide data, past the components: the axes with which they are most easily confused
 
@@ -46,29 +47,22 @@ class SubspaceObjective(EstimatorObjective):
     centred: bool
 
     @property
-    def needs_target(self) -> bool:
-        return False
-
-    @property
     def _count(self) -> int:
         """The most components that a solution has."""
         asked = self.estimator.n_components
         return int(asked) if isinstance(asked, Integral) else self.facts.width
 
     @property
-    def least_size(self) -> int:
-        return self._count if isinstance(self.estimator.n_components, Integral) else 1
+    def traits(self) -> Traits:
+        width, count = self.facts.width, self._count
+        return Traits(
+            parameters=moment_count(width) - moment_count(width - count - 1),  # those that hold the components in place
+            least_size=count if isinstance(self.estimator.n_components, Integral) else 1,
+            moments=moment_count(width),
+            row_values=min(width, DENSE_COLUMNS) // 4,
+        )
 
-    @property
-    def parameters(self) -> int:
-        """The moments that hold the mean and the components in place."""
-        return moment_count(self.facts.width) - moment_count(self.facts.width - self._count - 1)
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-7
-
-    def bind(self, facts: Facts) -> Self:
+    def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
         if self._count > facts.width and isinstance(self.estimator.n_components, Integral):
             raise InputError(f"n_components={self._count} is more than the data's {facts.width} columns")
         return super().bind(facts)
@@ -81,7 +75,7 @@ class SubspaceObjective(EstimatorObjective):
             row[:] = _project(X, query[:-1], query[-1])[1]
         return finite_losses(losses.T, batch)
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         mean, variances, axes = self._axes(batch, self._count)
         count, asked = self._count, self.estimator.n_components
         if not isinstance(asked, Integral | None):
@@ -99,14 +93,14 @@ class SubspaceObjective(EstimatorObjective):
             variances, axes = np.linalg.eigh(rooted.T @ rooted - np.outer(left, left))
         else:
             # The shift keeps ARPACK going where the rows span fewer directions than are asked for.
-            shift = 1e-12 * weighted_mean((X * X).sum(axis=1), share)
+            shift = 1e-12 * weighted_mean(row_squares(X), share)
             spread = LinearOperator((width, width), lambda v: (share * (X @ v)) @ X - left * (left @ v) + shift * v)
             variances, axes = eigsh(spread, count, v0=np.cos(np.arange(width)), tol=1e-10)
         axes = axes.T[::-1]
         signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])  # as scikit-learn chooses them
         return mean, np.maximum(variances[::-1], 0), axes * signs[:, None]
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
         width, count = self.facts.width, len(query) - 1
         mean, variances, axes = self._axes(batch, min(width, count + _SPARE_AXES))
         floored = np.maximum(variances, 1e-14 * variances[0] + 1e-24 * (mean @ mean) + 1e-200)
@@ -122,7 +116,8 @@ class SubspaceObjective(EstimatorObjective):
         order = np.lexsort((-cost, ~needed))
         complete = len(axes) == width and moment_count(width) <= min(size, MAX_COLUMNS)
         kept = order if complete else order[: column_budget(max(int(needed.sum()), min(size // 4, len(order))), size)]
-        last = max(count, second[kept].max())
+        exact = full and len(axes) == width
+        last = width if exact else max(count, second[kept].max())
         return PairExpansion(
             query=query,
             mean=mean,
@@ -133,29 +128,37 @@ class SubspaceObjective(EstimatorObjective):
             complete=complete,
             partial=len(kept) < needed.sum() or len(axes) < width,
             left_out=floored[count:] if last == width and np.array_equal(query, np.r_[axes[:count], [mean]]) else None,
+            exact=(self, size) if exact else None,
         )
 
     def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
         fits = min(count // 4, int(1e9 / self.facts.width**3))
-        sizes = np.geomspace(*SUBSAMPLE_ROWS, fits).astype(int) + 2 * len(query)
-        return [self.solve(self.subsample(batch, size, rng), rng) for size in sizes]
+        return [self.solve(self.facts.subsample(batch, size, rng), rng) for size in sample_sizes(fits, len(query))]
 
     def model(self, batch: Batch, query: Query) -> Any:
-        model, X, total = clone(self.estimator), batch.X.astype(np.float64, copy=False), batch.weights.sum()
-        share, count = batch.weights / total, len(query) - 1
-        along, rest = _project(X, query[:-1], query[-1])
-        squares, offset = np.square(along) @ share, share @ X - query[-1]
-        spread = squares.sum() + rest @ share - offset @ offset
-        variances = squares - np.square(along @ share)
-        model.components_, model.n_features_in_ = query[:-1].copy(), X.shape[1]
-        model.singular_values_ = np.sqrt(total * squares)
-        model.explained_variance_ratio_ = variances / (spread or 1.0)
-        unbiased = total / (total - 1) if self.centred and total >= 2 else 1.0
-        model.explained_variance_ = variances * unbiased
+        model = clone(self.estimator)
+        vars(model).update(self.statistics(batch, query), components_=query[:-1].copy(), n_features_in_=query.shape[1])
         if self.centred:
-            model.mean_, model.n_components_, model.n_samples_ = query[-1].copy(), count, round(total)
-            model.noise_variance_ = unbiased * float(rest @ share) / max(X.shape[1] - count, 1)
+            model.mean_, model.n_components_, model.n_samples_ = (
+                query[-1].copy(),
+                len(query) - 1,
+                round(batch.weights.sum()),
+            )
         return model
+
+    def statistics(self, batch: Batch, query: Query) -> dict[str, Any]:
+        X, total = batch.X.astype(np.float64, copy=False), batch.weights.sum()
+        share, (along, rest) = batch.weights / total, _project(X, query[:-1], query[-1])
+        squares, offset = np.square(along) @ share, share @ X - query[-1]
+        spread, variances = squares.sum() + rest @ share - offset @ offset, squares - np.square(along @ share)
+        unbiased = total / (total - 1) if self.centred and total >= 2 else 1.0
+        found = {
+            "singular_values_": np.sqrt(total * squares),
+            "explained_variance_ratio_": variances / (spread or 1.0),
+            "explained_variance_": variances * unbiased,
+        }
+        noise = unbiased * float(rest @ share) / max(X.shape[1] - len(along), 1)
+        return {**found, "noise_variance_": noise} if self.centred else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +174,7 @@ class PairExpansion(Expansion):
     complete: bool
     partial: bool
     left_out: Array | None = None  # the variances along the axes past the components, if these span all the rest
+    exact: tuple[SubspaceObjective, int] | None = None  # given the objective and the size, the totals are all moments
 
     def _variables(self, X: Matrix) -> Array:
         probes = np.c_[np.r_[np.zeros(len(self.mean)), 1.0], np.c_[self.axes, -self.axes @ self.mean].T]
@@ -183,8 +187,10 @@ class PairExpansion(Expansion):
             losses = _project(X, self.query[:-1], self.query[-1])[1]
         else:
             losses = self.left_out @ np.square(variables[count:])
-        leading = variables if self.complete else variables[:count]
+        leading = variables if self.complete or self.exact else variables[:count]
         scores = (0.7 / len(leading)) * np.einsum("kn,kn->n", leading, leading) + (0.3 / self.mean_loss) * losses
+        if self.exact:
+            return Measurement(losses, scores, second_moments(variables, batch.weights).ravel())
         if self.complete:
             moments = second_moments(variables, batch.weights)
         else:
@@ -194,6 +200,22 @@ class PairExpansion(Expansion):
     def columns(self, batch: Batch, query: Query | None = None) -> Array:
         variables = self._variables(batch.X.astype(np.float64, copy=False))
         return (variables[self.first] * variables[self.second]).T
+
+    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
+        """Exactly, on two made-up rows for each axis that have the mean and the covariance of all the rows."""
+        if self.exact is None:
+            return None
+        (objective, size), width, rng = self.exact, len(self.mean), np.random.default_rng(0)
+        moments = totals.reshape(width + 1, -1) / totals[0]
+        covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
+        scales = np.sqrt(np.maximum(covariance.diagonal(), 1e-200))
+        squares, directions = np.linalg.eigh(covariance / np.outer(scales, scales))
+        offsets = (directions * np.sqrt(width * np.maximum(squares, 0))).T * scales
+        X = (moments[0, 1:] + np.r_[offsets, -offsets]) @ (self.axes / row_squares(self.axes)[:, None]) + self.mean
+        rows = Batch.of(X, None, np.full(len(X), totals[0] / len(X)))
+        there = objective.expand(rows, objective.solve(rows, rng), rng, size)
+        losses, _, totals = there.measure(rows)
+        return Minimum(there, float(rows.weights @ losses), totals, 0.0, rows)
 
 
 def _coordinates(X: Matrix, axes: Array, mean: Array) -> Array:
@@ -207,7 +229,7 @@ def _project(X: Matrix, components: Array, mean: Array) -> tuple[Array, Array]:
         return _coordinates(X, components, mean), np.zeros(X.shape[0])
     if sparse.issparse(X):
         along = _coordinates(X, components, mean)
-        squares = (X * X).sum(axis=1) - 2 * (X @ mean) + mean @ mean
+        squares = row_squares(X) - 2 * (X @ mean) + mean @ mean
         return along, np.maximum(squares - np.einsum("kn,kn->n", along, along), 0)
     offsets = X - mean
     along = components @ offsets.T

@@ -6,7 +6,6 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -15,22 +14,22 @@ from sklearn.base import is_classifier, is_regressor
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
+from dask_coreset.core.weights import present
 from dask_coreset.problems.custom.objective import ProblemObjective
-from dask_coreset.problems.described import EstimatorObjective, describe_estimator, require_two_classes
-from dask_coreset.problems.fingerprint import fingerprint
-from dask_coreset.problems.learners.fitting import (
+from dask_coreset.problems.estimator.fitting import (
     as_input,
     blamed,
     fit_steps,
     join_pipeline,
+    nested_class_weights,
     seeded,
     split_pipeline,
     takes_weights,
     transform,
 )
-from dask_coreset.problems.learners.tailoring import tailor
-from dask_coreset.problems.linear.classifiers import class_factors
-from dask_coreset.problems.objective import finite_losses
+from dask_coreset.problems.fingerprint import fingerprint
+from dask_coreset.problems.objective import Traits, finite_losses
+from dask_coreset.problems.parameters import EstimatorObjective, class_factors, describe_estimator, require_two_classes
 
 _ABSOLUTE = ("absolute_error", "l1", "mae", "regression_l1", "reg:absoluteerror")
 
@@ -54,22 +53,17 @@ def black_box(estimator: Any, own: ProblemObjective | None = None) -> BlackBoxOb
 class BlackBoxObjective(EstimatorObjective):
     own: ProblemObjective | None = None  # gives the loss, if the user did
 
-    convex = False
-    tailors = True
-
     @cached_property
     def last(self) -> Any:
         return split_pipeline(self.estimator)[1]
 
     @cached_property
-    def classifies(self) -> bool:
-        return bool(is_classifier(self.last))
+    def traits(self) -> Traits:
+        target: Any = "classes" if is_classifier(self.last) else "numbers" if is_regressor(self.last) else None
+        count = len(self.facts.masses)
+        return Traits(target, least_size=count, row_values=count, convex=False, black_box=True)
 
-    @property
-    def needs_target(self) -> bool:
-        return self.classifies or bool(is_regressor(self.last))
-
-    def bind(self, facts: Facts) -> Self:
+    def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
         if self.classifies:
             require_two_classes(facts)
         return type(self)(estimator=self.estimator, own=self.own and self.own.bind(facts), facts=facts)
@@ -79,30 +73,19 @@ class BlackBoxObjective(EstimatorObjective):
             return super().describe()
         return {**self.own.describe(), "solve": fingerprint(describe_estimator(self.estimator))}
 
-    def scale(self, value: float) -> float:
-        return super().scale(value) if self.own is None else self.own.scale(value)
-
-    def attempts(self, size: int) -> int:
-        return 1
-
-    def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
-        return []  # each would cost a fit, and a model fitted to these rows misjudges them
-
     @cached_property
     def _class_factors(self) -> Array | None:
         """`class_weight` as all the rows resolve it. It goes into the weights, as a sample would resolve it anew."""
-        chosen = getattr(self.last, "class_weight", None) if self.classifies else None
-        chosen = "balanced" if chosen == "balanced_subsample" else chosen
-        factors = class_factors(SimpleNamespace(class_weight=chosen), self.facts)
+        factors = class_factors(self.last, self.facts)
         return None if factors is None else factors[0]
 
-    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
-        batch = batch if batch.weights.all() else batch.take(np.flatnonzero(batch.weights))
-        y = batch.y if self.facts.classes is None or batch.y is None else self.facts.classes[batch.y]
+    def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
+        batch = present(batch)
+        y = self.facts.labels(batch)
         steps = fit_steps(split_pipeline(self.estimator)[0], batch.X, y, batch.weights, rng)
         X, last, weights = transform(steps, batch.X), seeded(self.last, rng), batch.weights
         known = last.get_params(deep=False)
-        changes: dict[str, Any] = {}
+        changes: dict[str, Any] = nested_class_weights(last, self.facts)
         if self._class_factors is not None:
             weights, changes["class_weight"] = weights * self._class_factors[batch.y], None
         if isinstance(known.get("gamma"), str) and known["gamma"] == "scale":
@@ -163,10 +146,6 @@ class BlackBoxObjective(EstimatorObjective):
             level = known.get("quantile") or known.get("alpha", 0.9)
             return np.maximum(level * residuals, (level - 1) * residuals)
         return np.abs(residuals) if kind in _ABSOLUTE else np.square(residuals)
-
-    def tailor(self, batch: Batch, size: int, kept: Array, rng: np.random.Generator) -> tuple[Batch, Query, float]:
-        # A bootstrap draws rows by weight, and would seldom see the light ones.
-        return tailor(self, batch, size, kept, rng, even=bool(getattr(self.last, "bootstrap", False)))
 
 
 def _scale_gamma(X: Matrix, weights: Array) -> float:

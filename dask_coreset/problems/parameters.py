@@ -9,12 +9,17 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import BaseEstimator
 
+from dask_coreset.core.batch import Array
 from dask_coreset.core.errors import InputError, TooFewRowsError
 from dask_coreset.core.facts import Facts
 from dask_coreset.problems.fingerprint import fingerprint
 from dask_coreset.problems.objective import Objective
+
+# Files and stores name a class by the place that it had in the first release.
+_MOVED = {"dask_coreset.problems.unsupervised.kmedian.KMedian": "dask_coreset.problems.clustering.kmedian.KMedian"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,6 +69,31 @@ def l1_share(estimator: Any) -> float | None:
     return fraction_parameter(estimator, "l1_ratio") if penalty == "elasticnet" else {"l2": 0.0, "l1": 1.0}.get(penalty)
 
 
+def class_factors(estimator: Any, facts: Facts) -> Array | None:
+    """The estimator's `class_weight` as 1 x classes, resolved on all the rows."""
+    chosen = getattr(estimator, "class_weight", None)
+    if chosen is None or facts.classes is None:
+        return None
+    if chosen in ("balanced", "balanced_subsample"):
+        sizes = facts.masses if facts.counts is None or balances_weights(estimator) else facts.counts
+        return (sizes.mean() / sizes)[None, :]
+    if not isinstance(chosen, dict):
+        raise InputError(f"class_weight must be None, 'balanced' or a dict, got {chosen!r}")
+    labels = facts.classes.tolist()
+    unknown = [label for label in chosen if label not in labels]
+    if unknown and not all(label in chosen for label in labels):
+        raise InputError(f"class_weight names {unknown}, but the classes are {labels}")
+    return np.array([[float(chosen.get(label, 1.0)) for label in labels]])
+
+
+def balances_weights(estimator: Any) -> bool:
+    """Whether its "balanced" evens out the classes' weights. Most estimators count rows, whatever these weigh."""
+    names = {kind.__name__ for kind in type(estimator).__mro__}
+    if "ForestClassifier" in names:
+        return estimator.class_weight == "balanced" and tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
+    return bool(names & {"LogisticRegression", "LinearSVC"})
+
+
 def public_name(kind: type) -> str:
     module = kind.__module__.partition("._")[0]
     return f"{module}.{kind.__qualname__}"
@@ -78,11 +108,12 @@ def describe_estimator(estimator: Any) -> dict[str, Any]:
         for name, value in estimator.get_params(deep=False).items()
         if name not in defaults or repr(value) != repr(defaults[name])
     }
-    return {"estimator": public_name(kind), "parameters": changed}
+    saved_names = {now: first for first, now in _MOVED.items()}
+    return {"estimator": saved_names.get(public_name(kind), public_name(kind)), "parameters": changed}
 
 
 def restore_estimator(description: dict[str, Any]) -> Any:
-    module, _, name = description["estimator"].rpartition(".")
+    module, _, name = _MOVED.get(description["estimator"], description["estimator"]).rpartition(".")
     # A file must not be able to name just any code to run.
     trusted = module.partition(".")[0] in ("sklearn", "dask_coreset", "lightgbm", "xgboost")
     kind = getattr(import_module(module), name, None) if trusted else None

@@ -9,10 +9,11 @@ import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.matrices import side_by_side, take_rows
-from dask_coreset.loop.categories import cover_categories
-from dask_coreset.loop.constraints import Constraints, restore_masses
-from dask_coreset.loop.pooling import SCORE_FLOOR
-from dask_coreset.problems.expansion import Expansion, weighted_mean
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.loop.calibrated.constraints import Constraints
+from dask_coreset.loop.calibrated.pooling import SCORE_FLOOR
+from dask_coreset.problems.capabilities import neighbours
+from dask_coreset.problems.expansion import Expansion
 from dask_coreset.problems.objective import Objective
 from dask_coreset.summarizers.calibration import calibrate
 from dask_coreset.summarizers.thinning import Thinned, thin
@@ -22,16 +23,7 @@ _ROWS = 8000
 # A column's noise is the variance of a row's relative loss that is left unexplained, and so need not be matched.
 _NEIGHBOUR_NOISE = 1e-4
 _RIVAL_NOISE = 1e-4
-_VARIANT_NOISE = 1e-6
-_SHUNNED_SHARE = 0.06
-
-
-def keep_categories(
-    objective: Objective, batch: Batch, columns: Sequence[int], size: int
-) -> tuple[Array, tuple[str, ...]]:
-    """A mask with a row of each category that has room beside the classes, and a shortfall if some have none."""
-    pinned, missed = cover_categories(batch, columns, size - len(np.unique(objective.strata(batch))))
-    return pinned, (f"size={size} has no room for a row of {missed} of the categories",) if missed else ()
+_AVOIDED_SHARE = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,49 +37,36 @@ class Shortlist:
     noise: Array
     scores: Array
     pinned: Array
-    shortfalls: tuple[str, ...]
-    shunned: Array | None = None
+    loose: bool  # the gradient is too long to match, so its leading columns are soft
+    avoided: Array | None = None
 
     @classmethod
     def of(
-        cls,
-        objective: Objective,
-        batch: Batch,
-        solution: Query,
-        size: int,
-        keep_columns: Sequence[int],
-        others: Sequence[Query],
-        rng: np.random.Generator,
+        cls, objective: Objective, batch: Batch, solution: Query, size: int, pinned: Array, rng: np.random.Generator
     ) -> Shortlist:
-        """All the batch's rows, with the columns that keep `solution` and the solutions `others` of like problems."""
+        """All the batch's rows, with the columns that keep `solution`."""
         expansion = objective.expand(batch, solution, rng, size)
         losses, scores, _ = expansion.measure(batch)
-        constraints = Constraints.of(objective, batch, losses, expansion.columns(batch))
-        columns = constraints.matrix
-        pinned, shortfalls = keep_categories(objective, batch, keep_columns, size)
+        constraints = Constraints.of(objective.facts, batch, losses, expansion.columns(batch))
+        columns, pinned = constraints.matrix, pinned.copy()
         pinned[expansion.pins(batch, max(0, size - columns.shape[1] - int(pinned.sum())) // 2)] = True
         noise = np.zeros(columns.shape[1])
-        if expansion.partial or (columns.shape[1] > size and not expansion.complete):
-            noise[constraints.classes + 1 :] = max(objective.parameters - len(noise), 0.01 * len(noise))
-            shortfalls += (f"the gradient has {objective.parameters} entries, too many to match with size={size}",)
-        masses = np.bincount(objective.strata(batch), batch.weights)
-        whole = cls(objective, expansion, size, masses, batch, columns, noise, scores + SCORE_FLOOR, pinned, shortfalls)
-        if not others or expansion.complete:
-            return whole
-        gradients = [expansion.columns(batch, query) for query in others]
-        return whole._with(side_by_side([whole._losses(others), *gradients]), max(_VARIANT_NOISE, noise.max()))
+        loose = expansion.partial or (columns.shape[1] > size and not expansion.complete)
+        if loose:
+            noise[constraints.classes + 1 :] = max(objective.traits.parameters - len(noise), 0.01 * len(noise))
+        masses = objective.facts.masses_of(batch)
+        return cls(objective, expansion, size, masses, batch, columns, noise, scores + SCORE_FLOOR, pinned, loose)
 
-    def with_neighbours(self, effort: float, rng: np.random.Generator) -> Shortlist:
+    def with_neighbours(self, rng: np.random.Generator) -> Shortlist:
         """Fewer rows, with their losses at queries around the solution."""
-        # A gradient that does not fit needs every row that there is room for.
-        if self.expansion.complete or self.expansion.partial or self.objective.parameters > self.size:
+        if self.expansion.complete or self.loose:  # a gradient that does not fit needs every row that there is room for
             return self
         # Those losses are costly, and rows that match the gradient have nearly the same totals of them.
-        rows = max(int(_ROWS * min(effort, 1)), 2 * self.size, 4 * len(self.noise))
+        rows = max(_ROWS, 2 * self.size, 4 * len(self.noise))
         short = self._take(self._thin(rows, rng)) if len(self.rows) > 1.5 * rows else self
         # A larger coreset is close at the neighbours without their help.
-        count = int(NEIGHBOURS * effort * min(1, 400 / self.size))
-        queries = self.objective.neighbours(short.rows, self.expansion.query, max(count, 12), rng)
+        count = int(NEIGHBOURS * min(1, 400 / self.size))
+        queries = neighbours(self.objective, short.rows, self.expansion.query, max(count, 12), rng)
         if not queries:
             return short
         losses = short._losses(queries)
@@ -95,7 +74,7 @@ class Shortlist:
         scores = 0.2 * short.scores + swing / weighted_mean(swing, short.rows.weights)
         return replace(short._with(losses, _NEIGHBOUR_NOISE * len(queries)), scores=scores)
 
-    def wary(self) -> Shortlist:
+    def clear_of_boundaries(self) -> Shortlist:
         """This shortlist set to avoid the rows that open the way to other local optima.
 
         Only those rows tell the solution's loss from its neighbours', so both are matched more loosely.
@@ -103,21 +82,22 @@ class Shortlist:
         clearances = self.expansion.clearances(self.rows)
         if clearances is None:
             return self
-        cut = np.quantile(clearances, _SHUNNED_SHARE, weights=self.rows.weights, method="inverted_cdf")
+        cut = np.quantile(clearances, _AVOIDED_SHARE, weights=self.rows.weights, method="inverted_cdf")
         noise = 15 * self.noise
         noise[np.count_nonzero(self.masses)] = noise[-1]
-        return replace(self, noise=noise, shunned=clearances < cut)
+        return replace(self, noise=noise, avoided=clearances < cut)
 
     def draw(self, rng: np.random.Generator) -> Candidate:
         thinned = self._thin(self.size, rng)
-        shortfalls, hard = self.shortfalls, int(np.count_nonzero(self.noise == 0))
-        if thinned.matched < hard:
-            shortfalls += (f"size={self.size} has room for {thinned.matched} of the {hard} totals to match",)
-        return Candidate(self, thinned.rows, thinned.weights, shortfalls)
+        cramped = self.loose or thinned.matched < np.count_nonzero(self.noise == 0)
+        cause = (
+            f", as the gradient has {self.objective.traits.parameters} entries, too many to match with size={self.size}"
+        )
+        return Candidate(self, thinned.rows, thinned.weights, cause if cramped else "")
 
     def _thin(self, size: int, rng: np.random.Generator) -> Thinned:
         options = {"noise": self.noise, "scores": self.scores, "pinned": self.pinned}
-        return thin(self.columns, self.rows.weights, size, rng, shunned=self.shunned, **options)
+        return thin(self.columns, self.rows.weights, size, rng, avoided=self.avoided, **options)
 
     def _take(self, thinned: Thinned) -> Shortlist:
         kept = thinned.rows
@@ -145,12 +125,12 @@ class Candidate:
     shortlist: Shortlist
     kept: Array
     weights: Array
-    shortfalls: tuple[str, ...]
+    cause: str  # why it may be far off
 
     @property
     def rows(self) -> Batch:
         short = self.shortlist
-        return restore_masses(short.objective, short.rows.take(self.kept).with_weights(self.weights), short.masses)
+        return short.objective.facts.rescale(short.rows.take(self.kept).with_weights(self.weights), short.masses)
 
     def hardened(self, rivals: Sequence[Query]) -> Candidate | None:
         """The same rows, weighted to see through the rivals that fool them. None if none does, or no weights can."""
@@ -164,12 +144,12 @@ class Candidate:
         if not fooling.any():
             return None
         short = short._with(regrets[:, fooling], _RIVAL_NOISE)
-        give = weights / short.scores[self.kept]
+        freedom = weights / short.scores[self.kept]
         fit = calibrate(
             short.columns[self.kept],
             weights,
             shares @ short.columns,
-            give=give / give.sum(),
+            freedom=freedom / freedom.sum(),
             floor=0.1 * weights,
             softness=short.noise / len(weights),
         )

@@ -15,15 +15,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import dense, over_rows
+from dask_coreset.core.matrices import dense
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import check_count
-from dask_coreset.problems.expansion import Expansion, weighted_mean
-from dask_coreset.problems.objective import column_budget
-from dask_coreset.problems.unsupervised.alternating import AlternatingObjective
-from dask_coreset.problems.unsupervised.centres import distances, membership
-from dask_coreset.problems.unsupervised.clusters import ClusterExpansion
-from dask_coreset.problems.unsupervised.kmeans import KMeansObjective
+from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.clustering.alternating import AlternatingObjective
+from dask_coreset.problems.clustering.centres import assign, cluster_sums
+from dask_coreset.problems.clustering.gradient import ClusterExpansion
+from dask_coreset.problems.clustering.kmeans import KMeansObjective
+from dask_coreset.problems.expansion import Expansion, column_budget
+from dask_coreset.problems.objective import Traits
 
 # Distances are rounded off below this share of their mean, as a row that lies on its centre has no direction.
 _SOFTNESS = 1e-5
@@ -48,12 +49,12 @@ class KMedian(ClusterMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        return np.asarray(distances(self._validated(X), self.cluster_centers_)[0].argmin(axis=0))
+        return assign(self._validated(X), self.cluster_centers_)[1]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative of the objective, as for `KMeans`."""
         check_is_fitted(self)
-        lengths = _assign(self._validated(X), self.cluster_centers_)[0]
+        lengths = DirectionExpansion.assign(self._validated(X), self.cluster_centers_)[0]
         return -float(lengths.sum() if sample_weight is None else lengths @ np.asarray(sample_weight))
 
     def _validated(self, X: Any, reset: bool = False) -> Matrix:
@@ -69,16 +70,12 @@ def kmedian(estimator: Any) -> KMedianObjective:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KMedianObjective(AlternatingObjective):
     @property
-    def least_size(self) -> int:
-        return int(self.estimator.n_clusters)
-
-    @property
-    def parameters(self) -> int:
-        return self.least_size * (self.facts.width + 1)
+    def traits(self) -> Traits:
+        return self._squared.traits
 
     @property
     def _squared(self) -> KMeansObjective:
-        return KMeansObjective(estimator=KMeans(self.least_size), facts=self.facts)
+        return KMeansObjective(estimator=KMeans(self.estimator.n_clusters), facts=self.facts)
 
     def losses(self, batch: Batch, queries: Sequence[Query]) -> Array:
         return np.sqrt(self._squared.losses(batch, queries))
@@ -87,23 +84,29 @@ class KMedianObjective(AlternatingObjective):
         """Rows drawn in turn, by their distance from those before; the best of a few draws each time."""
         nearest = np.full(len(batch), np.inf)
         centres: list[Array] = []
-        for _ in range(self.least_size):
+        for _ in range(self.traits.least_size):
             cumulative = (batch.weights * (np.maximum(nearest, 1e-100) if centres else 1.0)).cumsum()
             drawn = dense(batch.X[np.searchsorted(cumulative, (1 - rng.random(4)) * cumulative[-1])])
             trials = np.minimum(self.losses(batch, list(drawn[:, None])).T, nearest)
             best = int(np.argmin(trials @ batch.weights))
             nearest, centres = trials[best], [*centres, drawn[best]]
         # A step of k-means moves the centres off the rows, where Weiszfeld's steps are slowest.
-        return _averages(batch, _assign(batch.X, np.array(centres))[1] * batch.weights, np.array(centres))
+        return _averages(batch, assign(batch.X, np.array(centres))[1], batch.weights, np.array(centres))
+
+    def assign(self, batch: Batch, query: Query) -> Array:
+        return assign(batch.X, query)[1]
+
+    def moved(self, groups: Query, centres: Array) -> Query:
+        return centres
 
     def sweep(self, batch: Batch, query: Query) -> tuple[float, Query]:
         """One of Weiszfeld's steps towards each cluster's geometric median."""
-        lengths, members = _assign(batch.X, query)
-        members *= batch.weights / (lengths + _SOFTNESS * weighted_mean(lengths, batch.weights))
-        return float(batch.weights @ lengths), _averages(batch, members, query)
+        lengths, labels = DirectionExpansion.assign(batch.X, query)
+        pulls = batch.weights / (lengths + _SOFTNESS * weighted_mean(lengths, batch.weights))
+        return float(batch.weights @ lengths), _averages(batch, labels, pulls, query)
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        return DirectionExpansion.fit(batch, query, column_budget(self.parameters, size))
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        return DirectionExpansion.fit(batch, query, column_budget(self.traits.parameters, size, full))
 
     def model(self, batch: Batch, query: Query) -> Any:
         model = clone(self.estimator)
@@ -120,7 +123,7 @@ class DirectionExpansion(ClusterExpansion):
 
     @staticmethod
     def assign(X: Matrix, centres: Array) -> tuple[Array, Array]:
-        squares, labels = ClusterExpansion.assign(X, centres)
+        squares, labels = assign(X, centres)
         return np.sqrt(squares), labels
 
     def stretch(self, losses: Array) -> Array | float:
@@ -130,14 +133,7 @@ class DirectionExpansion(ClusterExpansion):
         return None  # a k-median coreset is never solved afresh, so no row needs to be avoided
 
 
-def _assign(X: Matrix, centres: Array) -> tuple[Array, Array]:
-    """Each row's distance to its nearest centre, and clusters x rows with a 1 for that centre."""
-    offsets, squares = distances(X, centres)
-    nearest = offsets.min(axis=0)
-    return np.sqrt(np.maximum(nearest + squares, 0)), membership(offsets)
-
-
-def _averages(batch: Batch, weights: Array, centres: Array) -> Array:
-    """The mean row under each row of `weights`. An empty cluster keeps its centre."""
-    masses = weights.sum(axis=1, keepdims=True)
-    return np.where(masses > 0, over_rows(weights, batch.X) / np.maximum(masses, 1e-300), centres)
+def _averages(batch: Batch, labels: Array, weights: Array, centres: Array) -> Array:
+    """Each cluster's weighted mean. An empty cluster keeps its centre."""
+    masses, sums = cluster_sums(batch.X, labels[:, None], weights[:, None], len(centres))
+    return np.where(masses > 0, sums / np.maximum(masses, 1e-300), centres)

@@ -8,6 +8,8 @@ from scipy import sparse
 from dask_coreset.core.batch import Array, Matrix
 from dask_coreset.core.matrices import dense, row_squares
 
+_BLOCK_VALUES = 1 << 19
+
 
 def distances(X: Matrix, centres: Array) -> tuple[Array, Array]:
     """Squared distances, centres x rows, as a part that depends on the centre plus a part that does not."""
@@ -33,9 +35,15 @@ def nearest_centres(offsets: Array) -> tuple[Array, Array]:
     return least, ((offsets == least[..., None, :]).view(np.uint8) * numbers).max(axis=-2).astype(np.intp)
 
 
-def membership(offsets: Array) -> Array:
-    """Clusters x rows, 1 for each row's nearest centre."""
-    return (nearest_centres(offsets)[1] == np.arange(len(offsets))[:, None]).astype(np.float64)
+def assign(X: Matrix, centres: Array) -> tuple[Array, Array]:
+    """Each row's squared distance from its nearest centre, and that centre."""
+    lengths, labels = np.empty(X.shape[0]), np.empty(X.shape[0], np.intp)
+    step = max(256, _BLOCK_VALUES // len(centres))
+    for span in (slice(start, start + step) for start in range(0, X.shape[0], step)):
+        offsets, squares = distances(X if X.shape[0] <= step else X[span], centres)
+        least, labels[span] = nearest_centres(offsets)
+        np.maximum(least + squares, 0, out=lengths[span])
+    return lengths, labels
 
 
 def cluster_sums(X: Matrix, labels: Array, weights: Array, clusters: int) -> tuple[Array, Array]:
@@ -70,9 +78,8 @@ def breathe(X: Matrix, weights: Array, centres: Array, rng: np.random.Generator)
     centres in one cluster while another centre has two.
     """
     count, extra = len(centres), min(4, -(-len(centres) // 5))
-    offsets, squares = distances(X, centres)
-    least, labels = nearest_centres(offsets)
-    losses = weights * np.maximum(least + squares, 0)
+    losses, labels = assign(X, centres)
+    losses *= weights
     split = np.argsort(-np.bincount(labels, losses, count))[:extra]
     # Each new centre starts a little way towards one of the cluster's rows, drawn by its loss.
     rows = [np.argmax(np.where(labels == cluster, losses, -1) / rng.exponential(size=len(losses))) for cluster in split]

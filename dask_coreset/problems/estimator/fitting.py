@@ -15,8 +15,14 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dask_coreset.core.batch import Array, Matrix
 from dask_coreset.core.errors import CoresetError, InputError
+from dask_coreset.core.facts import Facts
+from dask_coreset.problems.parameters import balances_weights, class_factors
 
 Steps = tuple[tuple[str, Any], ...]
+
+# Ensembles whose members see other labels than the input's.
+_CODES_CLASSES = ("VotingClassifier", "StackingClassifier", "BaggingClassifier")
+_SPLITS_CLASSES = ("OneVsRestClassifier", "OneVsOneClassifier", "OutputCodeClassifier")
 
 
 def split_pipeline(estimator: Any) -> tuple[Steps, Any]:
@@ -42,6 +48,51 @@ def takes_weights(estimator: Any) -> bool:
     inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
     inner = [each for each in inner if each is not None] + [each for _, each in getattr(estimator, "estimators", ())]
     return bool(inner) and all(isinstance(each, str) or takes_weights(each) for each in inner)
+
+
+def nested_class_weights(estimator: Any, facts: Facts) -> dict[str, Any]:
+    """Parameters that give the "balanced" members of an ensemble the class weights that all the rows would."""
+    known, changes = estimator.get_params(), {}
+    for name, value in known.items():
+        if (
+            name.endswith("__class_weight")
+            and value in ("balanced", "balanced_subsample")
+            and facts.classes is not None
+        ):
+            path = name.split("__")[:-1]
+            *holders, member = [estimator, *(known["__".join(path[: depth + 1])] for depth in range(len(path)))]
+            kinds = tuple(type(holder).__name__ for holder in holders)
+            if any(kind in _SPLITS_CLASSES for kind in kinds) and len(facts.classes) > 2:
+                raise InputError(f"{kinds[0]} regroups the classes, so {name}={value!r} cannot be kept; give a dict")
+            coded = any(kind in _CODES_CLASSES + _SPLITS_CLASSES for kind in kinds)
+            labels = range(len(facts.classes)) if coded else facts.classes.tolist()
+            changes[name] = dict(zip(labels, np.ravel(class_factors(member, facts)).tolist(), strict=True))  # type: ignore[arg-type]
+    return changes
+
+
+def plain_fit_fault(estimator: Any) -> str | None:
+    """Why the estimator's own `fit` to weighted rows is not its fit to the rows that they stand for, if it is not."""
+    last = split_pipeline(estimator)[1]
+    known, kind = last.get_params(), type(last).__name__
+    if not takes_weights(last):
+        return "takes no weights"
+    for name, value in known.items():
+        member = known.get(name.removesuffix("__class_weight")) if "__" in name else last
+        if (
+            name.endswith("class_weight")
+            and value in ("balanced", "balanced_subsample")
+            and not balances_weights(member)
+        ):
+            return f"resolves class_weight={value!r} by counting rows"
+    if kind in ("SGDClassifier", "SGDRegressor") or known.get("solver") in ("sag", "saga"):
+        return "takes stochastic steps, which overshoot on large weights"
+    if kind == "LinearSVR" and last.loss == "epsilon_insensitive":
+        return "stalls on large weights"
+    return (
+        "works out gamma='scale' without the weights"
+        if known.get("gamma") == "scale" and known.get("kernel") != "linear"
+        else None
+    )
 
 
 def seeded(estimator: Any, rng: np.random.Generator) -> Any:

@@ -18,10 +18,10 @@ from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.matrices import dense
 from dask_coreset.core.settings import check_count
-from dask_coreset.problems.described import positive_parameter, refuse_unless
-from dask_coreset.problems.expansion import Expansion, Measurement
-from dask_coreset.problems.objective import column_budget, finite_losses
-from dask_coreset.problems.unsupervised.alternating import AlternatingObjective
+from dask_coreset.problems.clustering.alternating import AlternatingObjective
+from dask_coreset.problems.expansion import Expansion, Measurement, column_budget
+from dask_coreset.problems.objective import LOCAL, Traits, finite_losses
+from dask_coreset.problems.parameters import positive_parameter, refuse_unless
 
 _BLOCK_VALUES = 1 << 17
 
@@ -79,16 +79,12 @@ class Components:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureObjective(AlternatingObjective):
-    signed = True
-
     @property
-    def least_size(self) -> int:
-        return int(self.estimator.n_components)
-
-    @property
-    def parameters(self) -> int:
-        width = self.facts.width
-        return self.least_size * (1 + width + (width * (width + 1) // 2 if self._full else width))
+    def traits(self) -> Traits:
+        count, width = int(self.estimator.n_components), self.facts.width
+        parameters = count * (1 + width + (width * (width + 1) // 2 if self._full else width))
+        # A fit to m rows loses about parameters / 2m in log-likelihood.
+        return Traits(None, parameters, count, 25 * parameters, None, count, LOCAL, convex=False, signed=True)
 
     @property
     def _full(self) -> bool:
@@ -110,7 +106,7 @@ class MixtureObjective(AlternatingObjective):
         return finite_losses(losses.T, batch)
 
     def seed(self, batch: Batch, rng: np.random.Generator) -> Query:
-        X, count = dense(batch.X), self.least_size
+        X, count = dense(batch.X), self.traits.least_size
         share = batch.weights / batch.weights.sum()
         centre = share @ X
         variances = share @ np.square(X - centre) + 1e-12 * np.square(centre) + 1e-100
@@ -122,6 +118,21 @@ class MixtureObjective(AlternatingObjective):
         chosen = kmeans_plusplus(scaled, count, sample_weight=share[rows], random_state=int(rng.integers(2**31)))[1]
         spreads = np.tile((np.diag(variances).ravel() if self._full else variances) / count, (count, 1))
         return self.sweep(batch, np.c_[np.full(count, 1 / count), X[rows[chosen]], spreads])[1]
+
+    def assign(self, batch: Batch, query: Query) -> Array:
+        components = self.components(query)
+        return np.concatenate([components.place(block)[1].argmax(axis=0) for block in components.blocks(batch)])
+
+    def moved(self, groups: Query, centres: Array) -> Query:
+        return np.c_[groups[:, :1] / len(centres), centres, groups[:, 1 + self.facts.width :]]
+
+    def is_spurious(self, batch: Batch, query: Query) -> bool:
+        """A component on too few rows to have a covariance can make the likelihood as high as `reg_covar` lets it."""
+        least = self.facts.width + 2 if self._full else 3
+        return (
+            self.estimator.covariance_type != "tied"
+            and np.bincount(self.assign(batch, query), minlength=len(query)).min() < least
+        )
 
     def sweep(self, batch: Batch, query: Query) -> tuple[float, Query]:
         """One step of expectation-maximization."""
@@ -157,9 +168,9 @@ class MixtureObjective(AlternatingObjective):
         products = deviations[:, :, None] * deviations[:, None, :] if self._full else np.square(deviations)
         return np.c_[query[:, 0], deviations, products.reshape(len(query), -1)] / np.sqrt(query[:, :1])
 
-    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int) -> Expansion:
-        kept = max(1, column_budget(self.parameters, size) // len(query))
-        return MixtureExpansion(self, query, self.components(query), kept, kept * len(query) < self.parameters)
+    def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
+        kept = max(1, column_budget(self.traits.parameters, size, full) // len(query))
+        return MixtureExpansion(self, query, self.components(query), kept, kept * len(query) < self.traits.parameters)
 
     def model(self, batch: Batch, query: Query) -> Any:
         model, parts = clone(self.estimator), self.components(query)

@@ -6,7 +6,6 @@ are added on which it does worse than the teachers do: what it can still learn, 
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
-from dask_coreset.problems.expansion import weighted_mean
+from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.objective import Objective
 
 _ROUNDS = 10
@@ -36,29 +35,29 @@ class _Student(NamedTuple):
     value: float  # of the objective, as the reserved rows estimate it
 
 
-def tailor(
-    objective: Objective, batch: Batch, size: int, kept: Array, rng: np.random.Generator, *, even: bool
-) -> tuple[Batch, Query, float]:
+def grow_coreset(
+    objective: Objective, pool: Batch, size: int, kept: Array, rng: np.random.Generator
+) -> tuple[Batch, Query]:
     """Of the grown coreset and two unbiased samples, the one whose model is best on rows that none could use.
 
-    `even` asks that the grown coreset's rows weigh about the same.
+    It has at most `size` of the pool's rows, those of the mask `kept` among them.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # fits to a fraction of a coreset are bound to complain
-        school = _School.open(objective, batch, size, kept, rng)
-        students = [school.grown(even), school.sampled()]
-        taught = school.judge(school.unseen[school.judged])
-        for _ in range(_UNIFORM_DRAWS):
-            with suppress(InputError):  # early stopping refuses a class of one row
-                students.append(school.stratified(kept))
-            best = min(students, key=lambda student: student.value)
-            if (excess := objective.excess(best.value, taught)) < _DIVERGED:
-                break
-    return best.coreset, best.model, max(excess, 0.0)
+    taught = _TaughtPool.of(objective, pool, size, kept, rng)
+    # A bootstrap draws rows by weight, and would seldom see the light ones.
+    even = bool(getattr(getattr(objective, "last", None), "bootstrap", False))
+    students = [taught.grown(even), taught.sampled()]
+    teachers = taught.judge(taught.unseen[taught.judged])
+    for _ in range(_UNIFORM_DRAWS):
+        with suppress(InputError):  # early stopping refuses a class of one row
+            students.append(taught.stratified(kept))
+        best = min(students, key=lambda student: student.value)
+        if objective.excess(best.value, teachers) < _DIVERGED:
+            break
+    return best.coreset, best.model
 
 
 @dataclass(frozen=True, eq=False)
-class _School:
+class _TaughtPool:
     objective: Objective
     pool: Batch
     size: int
@@ -69,8 +68,8 @@ class _School:
     taught: Array  # the mean of its losses under both
 
     @classmethod
-    def open(cls, objective: Objective, pool: Batch, size: int, kept: Array, rng: np.random.Generator) -> _School:
-        strata = objective.strata(pool)
+    def of(cls, objective: Objective, pool: Batch, size: int, kept: Array, rng: np.random.Generator) -> _TaughtPool:
+        strata = objective.facts.strata(pool)
         order = np.lexsort((rng.random(len(pool)), strata))
         ranks = np.empty(len(pool), np.intp)  # random, within the class
         ranks[order] = np.arange(len(pool)) - np.searchsorted(strata[order], strata[order])
@@ -103,7 +102,7 @@ class _School:
 
     def stratified(self, kept: Array) -> _Student:
         """A uniform sample. A rare class has a single row in it, on which boosting diverges less than on several."""
-        strata, weights = self.objective.strata(self.pool), self.pool.weights
+        strata, weights = self.objective.facts.strata(self.pool), self.pool.weights
         firsts = self.certain[np.unique(strata[self.certain], return_index=True)[1]]
         common = np.bincount(strata, weights) * self.size >= 1.5 * weights.sum()
         rows = self._extend(np.union1d(firsts, np.flatnonzero(kept)), common[strata], self.size)
@@ -161,9 +160,8 @@ class _School:
         level = total / reach.sum()
         for _ in range(20):
             level *= total / np.maximum(own, level * reach).sum()
-        weights, strata = np.maximum(own, level * reach), self.objective.strata(self.pool)
-        masses, drawn = np.bincount(strata, self.pool.weights), np.bincount(strata[rows], weights)
-        coreset = self.pool.take(rows).with_weights(weights * masses[strata[rows]] / drawn[strata[rows]])
+        facts, coreset = self.objective.facts, self.pool.take(rows).with_weights(np.maximum(own, level * reach))
+        coreset = facts.rescale(coreset, facts.masses_of(self.pool))
         model = self.objective.solve(coreset, self.rng)
         return _Student(
             rows, coreset, model, self.judge(self.objective.losses(self.pool.take(self.judged), [model])[:, 0])

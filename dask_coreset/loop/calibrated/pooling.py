@@ -8,18 +8,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Matrix
+from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
+from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.constraints import Constraints, restore_masses
+from dask_coreset.loop.calibrated.constraints import Constraints
 from dask_coreset.loop.influence import TopLosses, merge_top_losses, top_losses
-from dask_coreset.loop.survey import View
+from dask_coreset.loop.sizing import CATEGORY_ROWS, pool_size
+from dask_coreset.loop.survey import Survey, View
 from dask_coreset.problems.expansion import Expansion
 from dask_coreset.problems.objective import Objective
 from dask_coreset.summarizers.calibration import calibrate
 from dask_coreset.summarizers.pool import Pool
 
 SCORE_FLOOR = 0.15  # every row keeps a chance, whatever the query makes of it
-CATEGORY_ROWS = 24  # expected in the pool of even the rarest category, so that none is missed
+
+
+def pool_rows(survey: Survey, objective: Objective, settings: Settings) -> int:
+    categories = len(survey.view.encoding.category_shares)
+    return pool_size(objective, settings.size, survey.present, settings.pool_rows, categories)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,7 @@ class Totals:
     loss: float
     columns: Array
     pool: Pool  # raw rows
+    masses: Array  # of the classes
     top: TopLosses | None = None
 
 
@@ -41,6 +49,14 @@ class PoolScan:
     seed: int = 0
     column: int = 0  # of the loss matrix
 
+    @classmethod
+    def of(
+        cls, survey: Survey, objective: Objective, settings: Settings, expansion: Expansion, column: int
+    ) -> PoolScan:
+        capacity = pool_rows(survey, objective, settings)
+        total_weight = None if capacity == survey.present else survey.facts.total_weight
+        return cls(survey.view, expansion, capacity, total_weight, settings.seed, column)
+
     def summarize(self, chunk: Chunk) -> Totals:
         losses, totals = self.measure(chunk.batch, keyed_rng(self.seed, "pool", self.column, chunk.number))
         chunk.losses.write(self.column, _stored(losses))
@@ -48,22 +64,26 @@ class PoolScan:
 
     def measure(self, batch: Batch, rng: np.random.Generator) -> tuple[Array, Totals]:
         """A raw batch's losses and its summary."""
-        losses, scores, columns = np.empty(len(batch)), np.empty(len(batch)), []
+        losses, scores, columns = np.empty(len(batch)), np.empty(len(batch)), np.zeros(0)
         boost, start = self._category_boost(), 0
         for block in self.view.blocks(batch):
             span = slice(start, start + len(block))
             losses[span], scores[span], totals = self.expansion.measure(block)
             if boost is not None:
                 scores[span] += block.X @ boost
-            columns.append(totals)
+            columns = _added([columns, totals])
             start = span.stop
         scores += SCORE_FLOOR
         capacity = self.capacity
         if self.total_weight:
             share = max(float(batch.weights @ scores), 0.5 * batch.weights.sum()) / self.total_weight
             capacity = min(capacity, 64 + int(share * capacity))
-        pool = Pool.draw(batch, scores, self._strata(batch), capacity, rng)
-        return losses, Totals(float(batch.weights @ losses), _added(columns), pool)
+        strata, classes = self._strata(batch), self.view.classes
+        masses = batch.weights.sum(keepdims=True)
+        if strata is not None and classes is not None:
+            masses = np.bincount(strata, batch.weights, len(classes))
+        pool = Pool.draw(batch, scores, strata, capacity, rng)
+        return losses, Totals(float(batch.weights @ losses), columns, pool, masses)
 
     def merge(self, summaries: Sequence[Totals]) -> Totals:
         pool = Pool.concat([summary.pool for summary in summaries])
@@ -72,6 +92,7 @@ class PoolScan:
             sum(summary.loss for summary in summaries),
             _added([summary.columns for summary in summaries]),
             pool.trim(self.capacity, self._strata(pool.rows)),
+            np.sum([summary.masses for summary in summaries], axis=0),
             merge_top_losses(tops) if tops else None,
         )
 
@@ -90,30 +111,6 @@ class PoolScan:
         return boost
 
 
-@dataclass(frozen=True, eq=False)
-class Tally:
-    loss: float
-    columns: Array
-
-
-@dataclass(frozen=True, eq=False)
-class TallyScan:
-    """A pass for totals alone, at half the cost, when the pool that was drawn before still serves."""
-
-    view: View
-    expansion: Expansion
-    column: int
-
-    def summarize(self, chunk: Chunk) -> Tally:
-        blocks = [self.expansion.tally(block) for block in self.view.blocks(chunk.batch)]
-        losses = np.concatenate([np.zeros(0), *(losses for losses, _ in blocks)])
-        chunk.losses.write(self.column, _stored(losses))
-        return Tally(float(chunk.batch.weights @ losses), _added([totals for _, totals in blocks]))
-
-    def merge(self, summaries: Sequence[Tally]) -> Tally:
-        return Tally(sum(tally.loss for tally in summaries), _added([tally.columns for tally in summaries]))
-
-
 def _added(totals: Sequence[Array]) -> Array:
     """The sum of column totals, of which an empty chunk has none."""
     filled = [vector for vector in totals if len(vector)]
@@ -128,36 +125,58 @@ def _stored(losses: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class CalibratedPool:
-    rows: Batch  # prepared
-    variances: Array  # of each row's weight over draws of the pool
-    columns: Matrix | None  # the expansion's; None if the pool holds every row and needed none
-    met: bool
+    rows: Batch  # prepared, with the class masses of all the rows
+    absences: Array  # each row's chance of not having been drawn
+    columns: Matrix | None = None  # those that it was calibrated to, if any
+    miss: float = 0.0  # the squared distance of their means from those of all the rows
+
+    @classmethod
+    def drawn(cls, facts: Facts, view: View, totals: Totals) -> CalibratedPool:
+        """The pool of a pass, calibrated to the class masses alone."""
+        pool = cls(view.prepare(totals.pool.weighted()), 1 - totals.pool.chance)
+        return replace(pool, rows=facts.rescale(pool.rows, totals.masses)) if pool.sampled else pool
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.absences.any())
+
+    @property
+    def met(self) -> bool:
+        return not self.miss
+
+    @property
+    def variances(self) -> Array:
+        """Of each row's weight, over draws of the pool."""
+        return np.square(self.rows.weights) * self.absences
 
 
 def calibrate_pool(
-    objective: Objective, view: View, expansion: Expansion, totals: Totals, masses: Array
+    objective: Objective, pool: CalibratedPool, expansion: Expansion, loss: float, totals: Array
 ) -> CalibratedPool:
-    """The pool with weights under which it has the class masses, the loss and the gradient of all the rows."""
-    rows = view.prepare(totals.pool.weighted())
-    doubt = 1 - totals.pool.chance
-    if not doubt.any():
-        return CalibratedPool(rows, doubt, None, True)
-    rows = restore_masses(objective, rows, masses)
-    columns = expansion.columns(rows)
-    constraints = Constraints.of(objective, rows, objective.losses(rows, [expansion.query])[:, 0], columns)
-    total = masses.sum()
-    weights = rows.weights / total
-    targets = constraints.targets(masses, totals.loss, totals.columns) / total
-    give = np.square(weights) * (doubt + 0.01)
-    give /= give.sum()
+    """The pool with weights under which it also has this loss and these totals of the expansion's columns."""
+    if not pool.sampled:
+        return pool
+    rows, facts = pool.rows, objective.facts
+    columns, masses = expansion.columns(rows), facts.masses_of(rows)
+    constraints = Constraints.of(facts, rows, objective.losses(rows, [expansion.query])[:, 0], columns)
+    weights, targets = rows.weights / masses.sum(), constraints.targets(masses, loss, totals) / masses.sum()
+    freedom = np.square(weights) * (pool.absences + 0.01)
+    freedom /= freedom.sum()
     # Totals that no weights can meet are met as nearly as may be, and the next round starts from nearer.
     for slack in (0.0, 1e-4, 1e-2, 1.0):
         softness = np.where(np.arange(len(targets)) < constraints.classes, 0.0, slack)
-        fit = calibrate(constraints.matrix, weights, targets, give=give, floor=1e-3 * weights, softness=softness)
+        fit = calibrate(constraints.matrix, weights, targets, freedom=freedom, floor=1e-3 * weights, softness=softness)
         if fit.met:
-            rows = restore_masses(objective, rows.with_weights(fit.weights), masses)
+            rows = facts.rescale(rows.with_weights(fit.weights), masses)
             break
-    return CalibratedPool(rows, np.square(rows.weights) * doubt, columns, fit.met and not slack)
+    miss = 0.0 if fit.met and not slack else float(np.square((rows.weights @ columns - totals) / masses.sum()).sum())
+    return CalibratedPool(rows, pool.absences, columns, miss)
+
+
+def calibrated_rows(objective: Objective, view: View, expansion: Expansion, totals: Totals) -> Batch:
+    """The prepared rows of a pass's pool, with weights under which they have the totals of all the rows."""
+    pool = CalibratedPool.drawn(objective.facts, view, totals)
+    return calibrate_pool(objective, pool, expansion, totals.loss, totals.columns).rows
 
 
 def condense(
@@ -165,7 +184,5 @@ def condense(
 ) -> Batch:
     """One pass over a raw batch in memory: about `capacity` of its raw rows, with calibrated weights."""
     totals = PoolScan(view, expansion, capacity).measure(batch, rng)[1]
-    if not len(totals.pool.rows):
-        return totals.pool.rows
-    masses = np.bincount(view.codes(batch), batch.weights) if objective.classifies else batch.weights.sum(keepdims=True)
-    return totals.pool.rows.with_weights(calibrate_pool(objective, view, expansion, totals, masses).rows.weights)
+    rows = totals.pool.rows
+    return rows.with_weights(calibrated_rows(objective, view, expansion, totals).weights) if len(rows) else rows

@@ -1,0 +1,1 @@
+"""The default method: passes that correct a pool to exact totals, and its reduction in memory."""

@@ -1,0 +1,90 @@
+"""When the rounds end, and with which query. It depends on nothing but the numbers that they gave."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from dask_coreset.problems.objective import Tolerance
+
+_PATIENCE = 3  # rounds without a gain
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    """A query that a pass measured, and the step from it that the pool proposed."""
+
+    measured: float  # the objective on all rows at the query
+    predicted: float  # and, by estimate, at the end of the step
+    error: float | None  # the estimated excess there; None if there is no gradient to estimate it from
+    floor: float = 0.0  # the part of `error` that further rounds would leave, as no pass adds up what causes it
+
+
+@dataclass(frozen=True)
+class Policy:
+    tolerance: float  # an excess
+    unit: float  # the difference of objectives that is an excess of 1
+    max_rounds: int
+    asked_to_stop: bool = False
+
+
+class Reason(Enum):
+    """Those that end the rounds have words for the user."""
+
+    STEP = None
+    RETREAT = False  # go back towards the best query, as the last step overshot and the next is no better founded
+    CONVERGED = "reached its tolerance"
+    NO_ESTIMATE = "measured its solution, but has no gradient to estimate an error from"
+    POOL_TOO_SMALL = "gained all that its pool allows"
+    STALLED = "stopped gaining"
+    ASKED = "was stopped by `stop`"
+    ROUND_LIMIT = "stopped at the limit of {rounds} rounds"
+
+
+@dataclass(frozen=True)
+class Decision:
+    reason: Reason
+    takes_step: bool  # whether the best model is at the end of the last step, or else the best measured query
+    best_round: int  # the position of that query in the history
+    error: float | None  # of the best model
+
+
+def decide(history: Sequence[RoundResult], policy: Policy) -> Decision:
+    """A step is taken only if it is expected to end below all that was measured, by a margin that covers its error."""
+    last, at = history[-1], min(range(len(history)), key=lambda number: history[number].measured)
+    best = history[at]
+    gain = (best.measured - last.predicted) / policy.unit
+    error, vouched = None, False
+    if last.error is not None and best.error is not None:
+        vouched = gain >= -1e-13 and last.error <= max(policy.tolerance, gain / 2)
+        own = abs(best.measured - best.predicted) / policy.unit + best.error
+        error = last.error if vouched else min(own, abs(gain) + last.error)
+    earlier = min((each.measured for each in history[:-_PATIENCE]), default=float("inf"))
+
+    if error is not None and error <= policy.tolerance:
+        reason = Reason.CONVERGED
+    elif error is None and len(history) > 1:
+        reason = Reason.NO_ESTIMATE
+    elif last.floor > policy.tolerance and error is not None and error <= 3 * last.floor:
+        reason = Reason.POOL_TOO_SMALL
+    elif policy.asked_to_stop:
+        reason = Reason.ASKED
+    elif len(history) >= policy.max_rounds:
+        reason = Reason.ROUND_LIMIT
+    elif (earlier - best.measured) / policy.unit <= policy.tolerance:
+        reason = Reason.STALLED
+    else:
+        reason = Reason.STEP if vouched or best is last else Reason.RETREAT
+    return Decision(reason, vouched, at, error)
+
+
+def default_tolerance(tolerance: Tolerance, parameters: int, rows: int, dispersion: float) -> float:
+    """The excess to stop at. `dispersion` is a row's, in units of the mean loss.
+
+    A model that lies one standard error from the optimum in every direction has the excess
+    dispersion x parameters / (2 x rows), so on many rows only a very small one is negligible.
+    """
+    if tolerance.standard_errors is None or not parameters:
+        return tolerance.excess
+    return min(tolerance.excess, max(tolerance.standard_errors**2 * dispersion * parameters / (2 * rows), 1e-13))

@@ -1,0 +1,1 @@
+"""The method for models without a gradient, such as trees: rows are sampled by what a model learns from them."""

@@ -1,0 +1,53 @@
+"""One pass draws a pool by the losses of a first fit, and the coreset is grown from that."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from dask_coreset.core.batch import Batch
+from dask_coreset.core.randomness import keyed_rng
+from dask_coreset.core.settings import Settings
+from dask_coreset.core.steps import Done, Pass, Round, Step
+from dask_coreset.loop.calibrated.pooling import PoolScan, Totals, calibrated_rows
+from dask_coreset.loop.categories import keep_categories
+from dask_coreset.loop.outcome import conclude
+from dask_coreset.loop.sampled.growing import grow_coreset
+from dask_coreset.loop.survey import Survey
+from dask_coreset.problems.objective import Objective
+
+
+def start(survey: Survey, sample: Batch, objective: Objective, settings: Settings) -> Step:
+    rng = keyed_rng(settings.seed, "pilot")
+    expansion = objective.expand(sample, objective.solve(sample, rng), rng, settings.size)
+    scan = PoolScan.of(survey, objective, settings, expansion, 0)
+    return Pass("round 1", scan, partial(_finish, survey, objective, settings, scan), range(1))
+
+
+def _finish(survey: Survey, objective: Objective, settings: Settings, scan: PoolScan, totals: Totals) -> Step:
+    view, solution = survey.view, scan.expansion.query
+    rows = calibrated_rows(objective, view, scan.expansion, totals)
+    # Only a fit to all the rows could tell how far another is from it.
+    error = 0.0 if survey.present <= settings.size else None
+    line = Round(1, 2, totals.loss + objective.penalty(solution), error, len(rows))
+    notes: tuple[str, ...] = ()
+    if len(rows) > settings.size:
+        kept, notes = keep_categories(survey.facts, rows, view.encoding.category_shares, settings.size)
+        rows, solution = grow_coreset(objective, rows, settings.size, kept, keyed_rng(settings.seed, "reduce"))
+    elif error is None:
+        solution = objective.solve(rows, keyed_rng(settings.seed, "reduce"))
+    return Done(
+        conclude(
+            survey,
+            objective,
+            settings,
+            rows,
+            solution,
+            queries=[scan.expansion.query],
+            history=[line],
+            error=error,
+            refit_error=error,
+            stop_reason="sampled its rows in one round",
+            shortfalls=notes,
+            influential=None if totals.top is None else view.prepare(totals.top.rows),
+        )
+    )

@@ -1,0 +1,70 @@
+"""How many rows a coreset, a first sample and a pool have, and the memory that they take."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral
+
+from dask_coreset.core.settings import Settings
+from dask_coreset.problems.expansion import MAX_COLUMNS, column_budget
+from dask_coreset.problems.objective import Objective
+
+LEAST_DEFAULT_SIZE = 1000
+SAMPLE_ROWS = 16_384
+POOL_ROWS = 32_768
+CATEGORY_ROWS = 24  # expected in the pool of even the rarest category, so that none is missed
+_SPARE_VALUES = 1 << 24  # rows x columns that a sample or a pool may grow to for the sake of fewer passes
+
+
+def choose_size(objective: Objective, size: int | float | None, rows: int) -> int:
+    """The most rows that a coreset of `rows` rows may have. For None, as many as a bound objective needs."""
+    traits = objective.traits
+    if isinstance(size, Integral):
+        return int(size)
+    if size is not None:
+        return max(math.ceil(size * rows), traits.least_size)
+    # An exact match of the gradient needs a row for each entry, and even weights need a few. A soft one needs more.
+    matching = traits.parameters * (3 if traits.parameters <= MAX_COLUMNS else 6)
+    return max(LEAST_DEFAULT_SIZE, traits.ample_size or matching, 4 * traits.least_size)
+
+
+def sample_size(settings: Settings, rows: int | None, row_bytes: float = 0.0) -> int:
+    """Rows in the survey's sample, for an input of about so many `rows`.
+
+    What a round leaves is in proportion to the squared error of the fit that it starts from, so to 1 / sample. For that
+    to stay a small part of a standard error, the sample grows with the root of the rows.
+    """
+    wanted = min(32 * math.isqrt(rows or 0), int(4 * _SPARE_VALUES / max(row_bytes, 1.0)))
+    least = 2 * int(settings.size) if isinstance(settings.size, Integral) else 0
+    return max(settings.pool_rows or max(SAMPLE_ROWS, wanted), least)
+
+
+def pool_size(objective: Objective, size: int, rows: int, pool_rows: int | None = None, categories: int = 0) -> int:
+    """Rows in the pool of a build of `size` rows out of `rows`. `pool_rows` is the user's own choice."""
+    traits = objective.traits
+    if pool_rows:
+        return min(max(pool_rows, size), rows)
+    if traits.moments and traits.moments <= min(size, MAX_COLUMNS):
+        wanted = max(POOL_ROWS // 8, 7 * traits.moments)  # one pass settles it, so the pool need only match the totals
+    elif traits.convex:
+        # A round multiplies the excess by about parameters / rows.
+        wanted = max(POOL_ROWS, min(1000 * traits.parameters, _SPARE_VALUES // max(traits.parameters, 1)))
+    else:
+        wanted = POOL_ROWS // 2
+    wanted = max(wanted, (10 if traits.black_box else 4) * size, min(16 * traits.parameters, 4 * POOL_ROWS))
+    wanted += CATEGORY_ROWS * min(categories, size)
+    return rows if rows <= 2 * wanted else wanted  # a pool of all the rows needs no second round
+
+
+def working_bytes(objective: Objective, size: int, pool: int, nonzeros: float | None = None) -> int:
+    """About the most memory that solving on a pool of so many rows and reducing it to `size` takes.
+
+    A pass takes less beyond its chunk, as it works on small blocks. `nonzeros` is a sparse row's mean count of them.
+    """
+    traits, width = objective.traits, objective.facts.width
+    columns = traits.moments if traits.moments and traits.moments <= min(size, MAX_COLUMNS) else None
+    columns = columns or column_budget(traits.parameters, size, full=not traits.convex)
+    solving = 12 * traits.row_values + 3 * (width if nonzeros is None else 2 * nonzeros)
+    matching = 3 * columns if traits.convex else min(3 * columns, 8 * width)  # a cluster's columns are sparse
+    squares = 6 * max(columns, min(width, MAX_COLUMNS)) ** 2 + 80 * traits.parameters
+    return int(8 * (pool * (2 * (nonzeros or width) + max(solving, matching) + 20) + squares))

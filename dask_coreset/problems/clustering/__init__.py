@@ -1,0 +1,1 @@
+"""Clusters and mixtures: problems with local optima."""

@@ -1,1 +1,0 @@
-"""Problems without a target, besides k-means."""
