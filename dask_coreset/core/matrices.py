@@ -59,8 +59,8 @@ def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
 
 
 def weighted_gram(X: Matrix, weights: Array) -> Array:
-    """X' diag(weights) X, for weights that are not negative."""
-    roots = np.sqrt(weights)
+    """X' diag(weights) X, for weights that are not negative. Blocks of a float32 matrix are added up in float64."""
+    roots = np.sqrt(weights).astype(np.result_type(X.dtype, np.float32), copy=False)
     if sparse.issparse(X):
         rooted = sparse.csr_array((X.data * np.repeat(roots, np.diff(X.indptr)), X.indices, X.indptr), X.shape)
         return dense(rooted.T @ rooted)

@@ -76,7 +76,7 @@ class Tuning:
     ) -> Tuning:
         run = partial(runtime.run, source, client=client, progress=progress)
         classifies = objectives[0].classifies
-        rows = sample_size(settings, None)
+        rows = sample_size(objectives[0], settings)
         first = survey(source, _keep, classifies=classifies, sample_rows=rows, seed=settings.seed)
         first = with_rolls(first, classifies=classifies, keep_targets=callable(cv), group_column=group_column)
         (found, sample), rolls = run(first)

@@ -25,7 +25,7 @@ def plan_build(source: Source, objective: Objective, settings: Settings) -> Step
         source,
         partial(begin, objective, settings),
         classifies=objective.classifies,
-        sample_rows=sample_size(settings, *_extent(source)),
+        sample_rows=sample_size(objective, settings, *_extent(source)),
         seed=settings.seed,
     )
 
@@ -36,6 +36,7 @@ def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch
     if classes is not None and classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > _room(settings):
         raise too_many_classes(f"{len(classes):,} distinct values with fractions")
     objective = objective.bind(facts, sample)
+    may_grow = settings.size is None
     settings = replace(settings, size=choose_size(objective, settings.size, found.present))
     if settings.size < objective.traits.least_size:
         raise InputError(
@@ -45,7 +46,9 @@ def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch
     # Input that fits in `size` comes back whole under every method, which the default one sees to.
     if settings.method != "calibrated" and found.present > settings.size:
         return paper.start(found, sample, objective, settings)
-    return (sampled if objective.traits.black_box else calibrated).start(found, sample, objective, settings)
+    if objective.traits.black_box:
+        return sampled.start(found, sample, objective, settings)
+    return calibrated.start(found, sample, objective, settings, may_grow)
 
 
 def _room(settings: Settings) -> int:

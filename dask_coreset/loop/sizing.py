@@ -7,12 +7,13 @@ from numbers import Integral
 
 from dask_coreset.core.settings import Settings
 from dask_coreset.problems.expansion import MAX_COLUMNS, column_budget
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.objective import SMOOTH, Objective
 
 LEAST_DEFAULT_SIZE = 1000
 SAMPLE_ROWS = 16_384
 POOL_ROWS = 32_768
 CATEGORY_ROWS = 24  # expected in the pool of even the rarest category, so that none is missed
+KINK_NOISE = 3  # x (parameters / pool)^2 is the least excess that a pool leaves if it cannot see the kinks
 _SPARE_VALUES = 1 << 24  # rows x columns that a sample or a pool may grow to for the sake of fewer passes
 
 
@@ -28,13 +29,14 @@ def choose_size(objective: Objective, size: int | float | None, rows: int) -> in
     return max(LEAST_DEFAULT_SIZE, traits.ample_size or matching, 4 * traits.least_size)
 
 
-def sample_size(settings: Settings, rows: int | None, row_bytes: float = 0.0) -> int:
+def sample_size(objective: Objective, settings: Settings, rows: int = 0, row_bytes: float = 0.0) -> int:
     """Rows in the survey's sample, for an input of about so many `rows`.
 
     What a round leaves is in proportion to the squared error of the fit that it starts from, so to 1 / sample. For that
-    to stay a small part of a standard error, the sample grows with the root of the rows.
+    to stay a small part of a standard error, the sample of a smooth problem grows with the root of the rows.
     """
-    wanted = min(32 * math.isqrt(rows or 0), int(4 * _SPARE_VALUES / max(row_bytes, 1.0)))
+    grows = objective.traits.tolerance is SMOOTH and not objective.traits.moments
+    wanted = min(32 * math.isqrt(rows), int(4 * _SPARE_VALUES / max(row_bytes, 1.0))) if grows else 0
     least = 2 * int(settings.size) if isinstance(settings.size, Integral) else 0
     return max(settings.pool_rows or max(SAMPLE_ROWS, wanted), least)
 
@@ -46,9 +48,10 @@ def pool_size(objective: Objective, size: int, rows: int, pool_rows: int | None 
         return min(max(pool_rows, size), rows)
     if traits.moments and traits.moments <= min(size, MAX_COLUMNS):
         wanted = max(POOL_ROWS // 8, 7 * traits.moments)  # one pass settles it, so the pool need only match the totals
-    elif traits.convex:
+    elif traits.convex or traits.hidden_kinks:
         # A round multiplies the excess by about parameters / rows.
-        wanted = max(POOL_ROWS, min(1000 * traits.parameters, _SPARE_VALUES // max(traits.parameters, 1)))
+        each = math.sqrt(3 * KINK_NOISE / traits.tolerance.on(rows, traits.parameters)) if traits.hidden_kinks else 1000
+        wanted = max(POOL_ROWS, min(int(each * traits.parameters), _SPARE_VALUES // max(traits.parameters, 1)))
     else:
         wanted = POOL_ROWS // 2
     wanted = max(wanted, (10 if traits.black_box else 4) * size, min(16 * traits.parameters, 4 * POOL_ROWS))

@@ -23,6 +23,16 @@ class Tolerance:
     standard_errors: float | None  # its typical distance from the optimum, which is the tighter bound on many rows
     refit_excess: float = 1e-4
 
+    def on(self, rows: int, parameters: int, dispersion: float = 2.0) -> float:
+        """The excess to stop at. `dispersion` is a row's, in units of the mean loss.
+
+        A model that lies one standard error from the optimum in every direction has the excess
+        dispersion x parameters / (2 x rows), so on many rows only a very small one is negligible.
+        """
+        if self.standard_errors is None or not parameters:
+            return self.excess
+        return min(self.excess, max(self.standard_errors**2 * dispersion * parameters / (2 * rows), 1e-13))
+
 
 SMOOTH = Tolerance(1e-7, 0.025)  # which leaves the worst of a hundred coefficients within 0.1
 KINKED = Tolerance(2e-6, 0.3)  # rows that cross a kink make the error fall more slowly from pass to pass
@@ -42,6 +52,7 @@ class Traits:
     tolerance: Tolerance = SMOOTH
     convex: bool = True  # if not, a fresh solve on a coreset may find another optimum, which is checked
     signed: bool = False  # losses may be negative, so excess is a difference per unit of weight
+    hidden_kinks: bool = False  # it has kinks, and its scores cannot favour the rows next to them
     black_box: bool = False  # it is known by its fits alone, so rows are sampled for it and no totals are matched
 
 

@@ -131,6 +131,9 @@ def test_the_reported_errors_are_honest(name, trap, seed, rows, pool_rows):
         # tests/problems holds these solvers to scikit-learn's.
         best = objective.value(everything, objective.solve(everything, rng, coreset.solution))
         best = min(best, *values, independent_optimum(name, X, weights) if kind == "groups" else np.inf)
+        if name == "bare_absolute":  # a numerical solver can stall at a kink
+            median = dc.build(X, y, problem=lm.QuantileRegressor(alpha=0), sample_weight=weights, size=rows)
+            best = min(best, objective.value(everything, median.solution))
     assert coreset.history[-1].rows < rows / 2
     tolerance = objective.traits.tolerance
     for value, reported, allowed in zip(

@@ -12,6 +12,7 @@ from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
+from dask_coreset.core.weights import rescaled
 from dask_coreset.loop.calibrated.constraints import Constraints
 from dask_coreset.loop.influence import TopLosses, merge_top_losses, top_losses
 from dask_coreset.loop.sizing import CATEGORY_ROWS, pool_size
@@ -133,8 +134,14 @@ class CalibratedPool:
     @classmethod
     def drawn(cls, facts: Facts, view: View, totals: Totals) -> CalibratedPool:
         """The pool of a pass, calibrated to the class masses alone."""
-        pool = cls(view.prepare(totals.pool.weighted()), 1 - totals.pool.chance)
-        return replace(pool, rows=facts.rescale(pool.rows, totals.masses)) if pool.sampled else pool
+        rows, absences = view.prepare(totals.pool.weighted()), 1 - totals.pool.chance
+        if not absences.any():
+            return cls(rows, absences)
+        # A row's own weight is certain. Only the weight with which it stands in for others is scaled.
+        own, lent, strata = totals.pool.rows.weights, rows.weights * absences, facts.strata(rows)
+        missing = np.maximum(totals.masses - np.bincount(strata, own, len(totals.masses)), 0)
+        rows = rows.with_weights(own + rescaled(lent + 1e-15 * own, strata, missing))
+        return cls(rows, absences)
 
     @property
     def sampled(self) -> bool:

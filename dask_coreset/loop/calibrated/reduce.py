@@ -22,7 +22,7 @@ _NEGLIGIBLE = 2e-6  # an excess that is not worth another attempt
 class Reduction:
     rows: Batch
     solution: Query  # on `rows`
-    error: float = 0.0  # the excess of `solution` on the batch that was reduced
+    error: float | None = None  # its excess, where the value on the batch that was reduced would misjudge that
     cause: str = ""  # of a large error, as a clause that ends a sentence
     shortfalls: tuple[str, ...] = ()
 
@@ -82,13 +82,13 @@ class _Judge:
     def trial(self, candidate: Candidate, rng: np.random.Generator, restart: bool) -> _Attempt:
         rows = candidate.rows
         own = self.objective.solve(rows, rng, self.solution)
-        reduction = Reduction(rows, own, self._excess(own), candidate.cause)
+        reduction = Reduction(rows, own, cause=candidate.cause)
         others = restarts(self.objective, rows, own, rng) if restart else []
         if not others:
-            return _Attempt(reduction, [own], reduction.error)
+            return _Attempt(reduction, [own], self._excess(own))
         # The first is the user's own fit. A more thorough solver would take whichever is lowest on the coreset.
         lowest = min([own, *others], key=lambda query: self.objective.value(rows, query))
-        risk = max(reduction.error, 0.8 * self._excess(others[0]) + 0.2 * self._excess(lowest))
+        risk = max(self._excess(own), 0.8 * self._excess(others[0]) + 0.2 * self._excess(lowest))
         return _Attempt(reduction, [own, *others], risk)
 
     def mirrored(self, rows: Batch, rng: np.random.Generator) -> Reduction:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from dask_coreset.problems.objective import Tolerance
-
 _PATIENCE = 3  # rounds without a gain
 
 
@@ -77,14 +75,3 @@ def decide(history: Sequence[RoundResult], policy: Policy) -> Decision:
     else:
         reason = Reason.STEP if vouched or best is last else Reason.RETREAT
     return Decision(reason, vouched, at, error)
-
-
-def default_tolerance(tolerance: Tolerance, parameters: int, rows: int, dispersion: float) -> float:
-    """The excess to stop at. `dispersion` is a row's, in units of the mean loss.
-
-    A model that lies one standard error from the optimum in every direction has the excess
-    dispersion x parameters / (2 x rows), so on many rows only a very small one is negligible.
-    """
-    if tolerance.standard_errors is None or not parameters:
-        return tolerance.excess
-    return min(tolerance.excess, max(tolerance.standard_errors**2 * dispersion * parameters / (2 * rows), 1e-13))

@@ -21,7 +21,7 @@ from dask_coreset.problems.custom.layout import flatten, unflatten
 from dask_coreset.problems.custom.problem import MAX_PARAMETERS, Problem
 from dask_coreset.problems.custom.surface import Surface
 from dask_coreset.problems.expansion import Expansion, column_budget, sample_sizes
-from dask_coreset.problems.objective import Objective, Tolerance, Traits, finite_losses
+from dask_coreset.problems.objective import KINKED, Objective, Tolerance, Traits, finite_losses
 
 _DIFFERENCED_PARAMETERS = 512  # of a query from `solve`; each costs two evaluations of the loss in every pass
 _PROBE_FITS = 32
@@ -34,29 +34,35 @@ class ProblemObjective(Objective):
     problem: Problem
     fingerprint: str
     parameters: int = 0  # of a query that is a vector
+    kinked: bool = False
 
     @property
     def traits(self) -> Traits:
-        # Nothing says that the loss is convex or smooth.
-        target: Any = "classes" if self.problem.classes else None
-        count = self.parameters
         return Traits(
-            target, count, len(self.facts.masses), row_values=1 + count // 2, tolerance=_TOLERANCE, convex=False
+            "classes" if self.problem.classes else None,
+            self.parameters,
+            len(self.facts.masses),
+            row_values=1 + self.parameters // 2,
+            tolerance=KINKED if self.kinked else _TOLERANCE,
+            convex=False,  # nothing says that it is
+            hidden_kinks=self.kinked,
         )
 
     def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
-        bound, query = super().bind(facts), self.problem.initial
-        if sample is not None:
-            rng = np.random.default_rng(0)
-            sample = bound.subsample(sample, 300, rng)
-            calls = bound.calls(sample)
-            query = query if self.problem.solve is None else calls.solve()
-            bound.value(sample, query)
-            check_problem(calls, query, rng)
-            if self.problem.solve is not None and bound._frame(sample, query) is None:
-                return bound
-        point = flatten(query)
-        return replace(bound, parameters=0 if point is None else point.size)
+        point = flatten(self.problem.initial)
+        bound = replace(self, facts=facts, parameters=0 if point is None else point.size)
+        if sample is None:
+            return bound
+        rng = np.random.default_rng(0)
+        sample = bound.subsample(sample, 300, rng)
+        calls = bound.calls(sample)
+        query = self.problem.initial if self.problem.solve is None else calls.solve()
+        bound.value(sample, query)
+        check_problem(calls, query, rng)
+        if (frame := bound._frame(sample, query)) is None:
+            return replace(bound, parameters=0)
+        kinked = Surface(calls, query).is_piecewise_linear(bound._point(query), frame @ rng.normal(size=frame.shape[1]))
+        return replace(bound, parameters=len(frame), kinked=kinked)
 
     def describe(self) -> dict[str, Any]:
         name = getattr(self.problem.loss, "__name__", type(self.problem.loss).__name__)

@@ -64,6 +64,12 @@ class Surface:
             gradient += _finite(np.array(changes)) / (2 * STEP)
         return gradient
 
+    def is_piecewise_linear(self, point: Array, move: Array) -> bool:
+        """Whether most rows' losses do not bend at all over a short way along `move`."""
+        with np.errstate(all="ignore"):
+            first, middle, last = (self.losses(point + step * move) for step in (1e-3, 2e-3, 3e-3))
+            return bool(np.mean(np.abs(first + last - 2 * middle) <= 1e-9 * np.abs(last - first)) > 0.9)
+
     def frame(self, point: Array) -> tuple[Array, Array]:
         """Parameters x directions that whiten the slopes, least penalized first, and the slopes along them."""
         unit = self.unit(point)

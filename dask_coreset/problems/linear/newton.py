@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, over_rows, weighted_gram
+from dask_coreset.core.matrices import weighted_gram
 from dask_coreset.problems.linear.losses import KinkedLoss, Loss, Softmax, Terms
 
 FINAL_WIDTH = 1e-7  # of a kinked loss's smoothing, in its unit
 DIRECT_PARAMETERS = 1100  # past this, steps come from conjugate gradients and no Hessian is formed
 _HESSIAN_WORK = 4e8  # rows x parameters^2 past which the Hessian comes from a sample, and only preconditions
 _BLOCK_USES = 5
+_PAIRED_CLASSES = 4  # up to so many, a product for each pair of classes is quicker than one for all
 MAX_STEPS = 200
 
 
@@ -218,15 +220,22 @@ def hessians(loss: Loss, design: Matrix, terms: Terms, y: Array, weights: Array,
     """The weighted loss's Hessian for each output, or one for all if they are coupled. The terms include `factors`."""
     if not isinstance(loss, Softmax):
         return np.array([weighted_gram(design, weights * curvature) for curvature in terms.curvature])
-    design, odds, weights = (
-        dense(design),
-        loss.odds(terms, y, factors),
-        weights * (1.0 if factors is None else factors[0]),
-    )
-    mixed = ((odds * np.sqrt(weights))[:, None, :] * design.T).reshape(-1, len(weights))
-    return (linalg.block_diag(*(weighted_gram(design, weights * own) for own in odds)) - over_rows(mixed, mixed.T))[
-        None
-    ]
+    design, odds = design.toarray() if sparse.issparse(design) else design, loss.odds(terms, y, factors)
+    count, width, weights = len(odds), design.shape[1], weights * (1.0 if factors is None else factors[0])
+    if count <= _PAIRED_CLASSES:
+        blocks = np.zeros((count, width, count, width))
+        for one, other in combinations(range(count), 2):
+            blocks[one, :, other] = blocks[other, :, one] = -weighted_gram(design, weights * odds[one] * odds[other])
+    else:
+        blocks, rooted = np.zeros((count * width,) * 2), (odds * np.sqrt(weights)).astype(design.dtype)
+        for span in (slice(start, start + 2048) for start in range(0, len(design), 2048)):
+            mixed = (rooted[:, None, span] * design[span].T).reshape(count * width, -1)
+            blocks -= np.dot(mixed, mixed.T)
+        blocks = blocks.reshape(count, width, count, width)
+    for one in range(count):  # a shift of all outputs changes nothing, so each row of blocks adds up to zero
+        blocks[one, :, one] = 0
+        blocks[one, :, one] = -blocks[one].sum(axis=1)
+    return blocks.reshape(1, count * width, -1)
 
 
 def systematic_sample(bend: Array, wanted: int) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from dask_coreset.problems.linear.losses import Terms
 from dask_coreset.problems.linear.newton import DIRECT_PARAMETERS, Correction, hessians
 
 _DENSE_PARAMETERS = 150  # past this a dense Hessian costs more than the pass that it saves
+_SINGLE_CONDITION = 30  # below it, single precision is enough for a Hessian that only corrects a short step
 _WORST_CONDITION = 1e5  # of the centred columns; rounding in a Hessian grows with its square
 
 
@@ -115,7 +116,8 @@ class TaylorExpansion(GradientExpansion):
             if self.centre is not None:
                 move = z - predict(pool.X, self.probes[:, : form.outputs])
                 sampled -= form.loss.times_curvature(before, form.targets(pool)[0], move, form.targets(pool)[1])
-        reach = variances * there.leverages(pool) / (2 * pool.weights.sum())
+        # Twice the expected excess, as the far rows that decide it are often those that a pool has missed.
+        reach = variances * there.leverages(pool) / pool.weights.sum()
         stiffness = np.maximum(terms.curvature @ pool.weights, 1e-300)
         error, alone = (
             float(np.square(each) @ reach @ (stiffness.mean() / stiffness)) for each in (sampled, terms.slope)
@@ -130,8 +132,9 @@ class TaylorExpansion(GradientExpansion):
         if sparse.issparse(batch.X) and not self.centre.any():
             design = sparse.hstack([batch.X, np.ones((len(batch), 1))], format="csr")
         else:
-            design = np.empty((len(batch), len(self.centre) + 1), order="F" if _is_by_column(batch) else "C")
-            np.subtract(dense(batch.X), self.centre, out=design[:, :-1])
+            kind = np.float32 if self.condition < _SINGLE_CONDITION and not self.form.loss.quadratic else np.float64
+            design = np.empty((len(batch), len(self.centre) + 1), kind, order="F" if _is_by_column(batch) else "C")
+            np.subtract(dense(batch.X), self.centre, out=design[:, :-1], casting="same_kind")
             design[:, -1] = 1
         y, factors = self.form.targets(batch)
         return Derivatives(gradient, hessians(self.form.loss, design, terms, y, batch.weights, factors))
