@@ -35,7 +35,7 @@ def sample_size(objective: Objective, settings: Settings, rows: int = 0, row_byt
     What a round leaves is in proportion to the squared error of the fit that it starts from, so to 1 / sample. For that
     to stay a small part of a standard error, the sample of a smooth problem grows with the root of the rows.
     """
-    grows = objective.traits.tolerance is SMOOTH and not objective.traits.moments
+    grows = objective.traits.tolerance == SMOOTH and not objective.traits.moments
     wanted = min(32 * math.isqrt(rows), int(4 * _SPARE_VALUES / max(row_bytes, 1.0))) if grows else 0
     least = 2 * int(settings.size) if isinstance(settings.size, Integral) else 0
     return max(settings.pool_rows or max(SAMPLE_ROWS, wanted), least)

@@ -18,7 +18,9 @@ FIRST = RoundResult(1.01, 1.0, 1e-4)
         ([RoundResult(1.01, 1.0, 0.01)], {"max_rounds": 1}, Reason.ROUND_LIMIT, False, 0.02),
         # A small estimate does not hide a rise of the measured objective.
         ([FIRST, RoundResult(1.5, 1.5, 1e-9)], {}, Reason.RETREAT, False, 0.0101),
-        ([FIRST, RoundResult(1.5, 1.0, 1e-4)], {}, Reason.STEP, True, 1e-4),
+        ([FIRST, RoundResult(1.5, 1.0, 1e-7)], {}, Reason.STEP, True, 5e-4),
+        # The first step left ten times what it promised, and the second is taken to do the same.
+        ([FIRST, RoundResult(1.001, 1.0, 5e-7)], {}, Reason.STEP, True, 5e-6),
         ([FIRST, *[RoundResult(1.5, 1.4, 0.1)] * 3], {}, Reason.STALLED, False, 0.0101),
         ([RoundResult(1.0, 0.9999, 1e-4), RoundResult(1.00001, 1.0000001, 1e-7)], {}, Reason.CONVERGED, False, 2e-7),
         ([RoundResult(1.01, 1.0, 2e-4, floor=1e-4)], {}, Reason.POOL_TOO_SMALL, True, 2e-4),

@@ -55,9 +55,10 @@ def decide(history: Sequence[RoundResult], policy: Policy) -> Decision:
     gain = (best.measured - last.predicted) / policy.unit
     error, vouched = None, False
     if last.error is not None and best.error is not None:
-        vouched = gain >= -1e-13 and last.error <= max(policy.tolerance, gain / 2)
+        expected = _adjusted_error(history, last.error, policy.unit)
+        vouched = gain >= -1e-13 and expected <= max(policy.tolerance, gain / 2)
         own = abs(best.measured - best.predicted) / policy.unit + best.error
-        error = last.error if vouched else min(own, abs(gain) + last.error)
+        error = expected if vouched else min(own, abs(gain) + expected)
     earlier = min((each.measured for each in history[:-_PATIENCE]), default=float("inf"))
 
     if error is not None and error <= policy.tolerance:
@@ -75,3 +76,9 @@ def decide(history: Sequence[RoundResult], policy: Policy) -> Decision:
     else:
         reason = Reason.STEP if vouched or best is last else Reason.RETREAT
     return Decision(reason, vouched, at, error)
+
+
+def _adjusted_error(history: Sequence[RoundResult], error: float, unit: float) -> float:
+    """The last step's gain shows what the step before had left. If that was understated, so is this one's, as much."""
+    gain, promised = (history[-1].measured - history[-1].predicted) / unit, history[-2].error if history[1:] else None
+    return max(error, min(error * gain / promised, gain)) if promised else error

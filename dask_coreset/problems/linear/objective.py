@@ -90,7 +90,7 @@ class LinearObjective(EstimatorObjective):
         traits = self.traits
         if traits.moments and traits.moments <= min(size, MAX_COLUMNS):
             return MomentExpansion.fit(batch, query)
-        smooth = traits.tolerance is SMOOTH
+        smooth = traits.tolerance == SMOOTH
         budget = column_budget(traits.parameters, size, full and not smooth)
         plain = GradientExpansion.fit(self.form, batch, query, rng, budget)
         return TaylorExpansion.around(plain, batch) if full and smooth else plain
