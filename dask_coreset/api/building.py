@@ -6,16 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dask_coreset.api.jobs import execute
+from dask_coreset.api.jobs import execute, prepare_build
 from dask_coreset.core.errors import InputError
-from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Progress
-from dask_coreset.loop.options import split_options
-from dask_coreset.problems import resolve
-from dask_coreset.problems.objective import Objective
+from dask_coreset.data import is_one_shot
 from dask_coreset.results import Coreset
-from dask_coreset.sources import is_one_shot, open_source
 
 
 def build(
@@ -54,7 +49,7 @@ def build(
     random_state : the same seed gives the same coreset on any number of workers
     shard : (i, n) builds from the i-th of n parts of the input, counted from 0, for `merge` to join
     progress : called with a `Progress` as chunks finish
-    **options : the fields of `Settings` (such as `tol`) and of `ReadOptions` (such as `exclude`)
+    **options : the fields of `Settings` (such as `tol`) and of `DataSpec` (such as `exclude`)
     """
     options.update(target=target, features=features, chunk_rows=chunk_rows)
     options.update(problem=problem, size=size, method=method, sample_weight=sample_weight, random_state=random_state)
@@ -79,20 +74,3 @@ def build(
     from dask_coreset.streaming.shards import build_shard
 
     return build_shard(*prepare_build(data, y, **options), shard=shard, run=run)
-
-
-def prepare_build(
-    data: Any, y: Any = None, *, problem: Any, sample_weight: Any = None, **options: Any
-) -> tuple[Source, Objective, Settings]:
-    """`build`'s arguments, checked, as the three things that a run needs. No rows are read."""
-    settings, reading = split_options(**options)
-    objective = resolve(problem)
-    source = open_source(
-        data,
-        y,
-        sample_weight=sample_weight,
-        options=reading,
-        needs_target=objective.needs_target,
-        classifies=objective.classifies,
-    )
-    return source, objective, settings

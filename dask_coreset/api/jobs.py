@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence, Sized
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from dask_coreset import runtime
-from dask_coreset.core.errors import InputError
+from dask_coreset.core.errors import InputError, StoreError
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Source
-from dask_coreset.core.steps import Progress
+from dask_coreset.core.steps import Done, Progress
+from dask_coreset.data import DataSource, is_one_shot, open_source
 from dask_coreset.loop.calibrated import POOL_ROWS
+from dask_coreset.loop.options import split_options
 from dask_coreset.loop.outcome import Outcome
 from dask_coreset.loop.plan import plan_build
+from dask_coreset.problems import resolve
 from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.runtime import Estimate, Job, attach
-from dask_coreset.sources import is_one_shot
 from dask_coreset.store.checkpoints import fingerprint
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import RESULT, stored_identity
+from dask_coreset.store.layout import RESULT, is_finished, stored_identity
+from dask_coreset.store.losses import is_intact
 from dask_coreset.store.losses import open_loss_matrix as loss_matrix
 
-__all__ = ["Job", "attach", "estimate", "execute", "launch", "loss_matrix", "submit"]
+__all__ = ["Job", "attach", "estimate", "execute", "launch", "loss_matrix", "prepare_build", "submit"]
+
+
+def prepare_build(
+    data: Any, y: Any = None, *, problem: Any, sample_weight: Any = None, **options: Any
+) -> tuple[DataSource, Objective, Settings]:
+    """`build`'s arguments, checked, as the three things that a run needs. No rows are read."""
+    settings, spec = split_options(**options)
+    objective = resolve(problem)
+    spec = spec.for_problem(objective.needs_target, objective.classifies)
+    return open_source(data, y, sample_weight=sample_weight, spec=spec), objective, settings
 
 
 def execute(
-    source: Source,
+    source: DataSource,
     objective: Objective,
     settings: Settings,
     *,
@@ -44,7 +57,7 @@ def execute(
 
 
 def launch(
-    source: Source,
+    source: DataSource,
     objective: Objective,
     settings: Settings,
     *,
@@ -74,8 +87,6 @@ def submit(
     The scheduler runs the job, so this process may end. `attach` finds the job again, and `load(store)` gives its
     coreset even after the cluster is gone.
     """
-    from dask_coreset.api.building import prepare_build  # which imports this module
-
     if is_one_shot(data):
         raise InputError("a job reads its data several times and outlives this process, so it cannot take an iterator")
     return launch(
@@ -88,7 +99,7 @@ def submit(
 
 
 def estimate(
-    source: Source, objective: Objective, settings: Settings, *, store: Any = None, client: Any = None
+    source: DataSource, objective: Objective, settings: Settings, *, store: Any = None, client: Any = None
 ) -> Estimate:
     """What a build will typically take. It writes nothing, and reads at most one chunk."""
     # After the survey, the default method takes two rounds; the paper's loop gains for a while and then waits.
@@ -102,7 +113,7 @@ def estimate(
 
 
 def _plan(
-    source: Source,
+    source: DataSource,
     objective: Objective,
     settings: Settings,
     store: Any,
@@ -119,8 +130,20 @@ def _plan(
             settings = dataclasses.replace(settings, seed=(stored_identity(folder) or {}).get("seed", settings.seed))
         identity = {**_describe(settings), "problem": objective.describe()}
         copies.insert(0, ((folder / RESULT).url, folder.options))
-    step = plan_build(source, objective, settings)
-    return {"step": step, "store": folder, "identity": identity, "finish": partial(_finish, copies)}
+    provenance: dict[str, Any] = {"skipped": list(source.skipped)} if source.skipped else {}
+    provenance |= {"own stop": True} if settings.stop else {}
+    stored = None if folder is None or settings.stop else _stored_result(folder, objective)
+    step = plan_build(source, objective, settings) if stored is None else Done(stored)
+    return {"step": step, "store": folder, "identity": identity, "finish": partial(_finish, copies, provenance)}
+
+
+def _stored_result(store: Folder, objective: Objective) -> Coreset | None:
+    """The result of a finished build, if its file holds all of it. The runtime checks that it is this build's."""
+    with suppress(InputError, StoreError):
+        if is_finished(store) and is_intact(store):
+            coreset = Coreset.load((store / RESULT).url, problem=objective, storage_options=store.options)
+            return coreset if coreset.queries and "own stop" not in coreset.provenance else None
+    return None
 
 
 def _describe(settings: Settings) -> dict[str, Any]:
@@ -132,8 +155,10 @@ def _describe(settings: Settings) -> dict[str, Any]:
     return {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}
 
 
-def _finish(copies: Sequence[tuple[str, Mapping[str, Any] | None]], outcome: Outcome) -> Coreset:
-    coreset = Coreset.from_outcome(outcome)
+def _finish(
+    copies: Sequence[tuple[str, Mapping[str, Any] | None]], provenance: dict[str, Any], result: Outcome | Coreset
+) -> Coreset:
+    coreset = result if isinstance(result, Coreset) else Coreset.from_outcome(result, provenance)
     for path, storage_options in copies:
         coreset.save(path, storage_options=storage_options)
     return coreset

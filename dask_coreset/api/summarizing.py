@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_coreset import runtime, sources
+from dask_coreset import runtime
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.matrices import dense, over_rows
@@ -18,6 +18,7 @@ from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import SUMMARIZERS, check_choice, check_count
 from dask_coreset.core.source import positions
 from dask_coreset.core.steps import Chunk, Done, Pass
+from dask_coreset.data import DataSpec, open_source
 from dask_coreset.summarizers.caratheodory import caratheodory
 from dask_coreset.summarizers.methods import node_rows, reduce_matrix, size_for
 from dask_coreset.summarizers.sampling import DEFAULT_DELTA
@@ -61,8 +62,7 @@ def summarize(
     if chunk_rows is None and method == "caratheodory" and isinstance(matrix, np.ndarray):
         # Every chunk costs the same eliminations, which hold the GIL, and a view of an array costs no memory.
         chunk_rows = max(1, EXACT_CHUNK_VALUES // max(matrix[:1].size, 16)) if matrix.ndim == 2 else None
-    options = sources.ReadOptions(chunk_rows=chunk_rows)
-    source = sources.open_source(_as_matrix(matrix), sample_weight=sample_weight, options=options, needs_target=False)
+    source = open_source(_as_matrix(matrix), sample_weight=sample_weight, spec=DataSpec(chunk_rows=chunk_rows))
     indices, weights = runtime.run(source, Pass("summarize", scan, scan.finish), client=client)
     return indices, weights
 

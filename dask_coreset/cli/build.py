@@ -64,8 +64,8 @@ def command(
     _check_choices(output, tuning, cluster, detach, shard, dry_run)
 
     from dask_coreset.api import jobs
-    from dask_coreset.api.building import build, prepare_build
-    from dask_coreset.results import check_output, check_outside, write_table
+    from dask_coreset.api.building import build
+    from dask_coreset.results import check_output, check_outside
 
     storage = reading.get("storage_options")
     if output is not None:
@@ -76,12 +76,12 @@ def command(
 
     with cluster.connect() as client:
         if dry_run:
-            _echo_estimate(jobs.estimate(*prepare_build(data, **arguments), store=store, client=client))
+            _echo_estimate(jobs.estimate(*jobs.prepare_build(data, **arguments), store=store, client=client))
             return
         if detach:
             place = output if output is None or "://" in output else os.path.abspath(os.path.expanduser(output))
             job = jobs.launch(
-                *prepare_build(data, **arguments),
+                *jobs.prepare_build(data, **arguments),
                 store=store,
                 client=client,
                 output=place,
@@ -95,7 +95,7 @@ def command(
         with progress_display(quiet) as progress:
             coreset = build(data, **arguments, shard=shard, store=store, client=client, progress=progress)
         if output is not None:
-            write_table(coreset, output, storage)
+            coreset.save(output, storage_options=storage)
     echo_summary(coreset, time.perf_counter() - started, output)
 
 

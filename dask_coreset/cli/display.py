@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dask_coreset.core.errors import without_secrets
+
 if TYPE_CHECKING:
     from dask_coreset.core.steps import Progress
     from dask_coreset.results import Coreset
@@ -71,7 +73,7 @@ def echo_summary(coreset: Coreset, seconds: float | None = None, output: str | N
     lines += [("" if number else "columns", note) for number, note in enumerate(_column_notes(coreset.encoding.notes))]
     lines += [("fell short", shortfall) for shortfall in coreset.shortfalls]
     if output is not None:
-        lines.append(("output", output))
+        lines.append(("output", without_secrets(output)))
     echo_table(lines)
 
 

@@ -31,7 +31,7 @@ def command(
     """
     started = time.perf_counter()
 
-    from dask_coreset.results import check_output, write_table
+    from dask_coreset.results import check_output
     from dask_coreset.streaming import merge
 
     paths = [path for pattern in coresets for path in sorted(glob(pattern)) or [pattern]]
@@ -39,6 +39,6 @@ def command(
         check_output(output, paths)
     coreset = merge(paths, size, problem=problem, random_state=seed)
     if output is not None:
-        write_table(coreset, output)
+        coreset.save(output)
     if not quiet:
         echo_summary(coreset, time.perf_counter() - started, output)

@@ -34,7 +34,7 @@ def command(job: str | None, cluster: options.Cluster, wait: bool, output: str |
             echo_table([("job", "state", ""), *((name, *_words(status)) for name, status in list_jobs(client).items())])
         return
 
-    from dask_coreset.results import check_output, load, write_table
+    from dask_coreset.results import check_output, load
 
     if output is not None:
         check_output(output, () if cluster.outlives_command else job)
@@ -46,7 +46,7 @@ def command(job: str | None, cluster: options.Cluster, wait: bool, output: str |
         click.echo("finished")
     if coreset is not None:
         if output is not None:
-            write_table(coreset, output)
+            coreset.save(output)
         echo_summary(coreset, output=output)
     elif output is not None:
         raise JobError(f"job {job} has no result to write; --wait waits for one")

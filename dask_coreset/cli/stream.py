@@ -84,7 +84,7 @@ def command(
         rejects = f"{PurePath(output).name if '://' in output else output}.rejects.jsonl"
 
     with stop_signals() as stop:  # before the slow imports, so that an early SIGTERM is a clean stop too
-        from dask_coreset.results import check_destination, check_output, check_outside, write_table
+        from dask_coreset.results import check_destination, check_output, check_outside
         from dask_coreset.streaming import Stream
         from dask_coreset.streaming.feeds import Feed, FolderFeed, KafkaFeed, PipeFeed, Rejects, Screen, follow
 
@@ -99,7 +99,8 @@ def command(
         def publish() -> None:
             nonlocal latest
             if not stream.empty:
-                write_table(latest := stream.coreset(), output, storage)
+                latest = stream.coreset()
+                latest.save(output, storage_options=storage)
             if not quiet:
                 click.echo(f"{stream.rows:,} rows; rejected: {_rejected(screen.rejects)}", err=True)
 

@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d+/)[^\s@]*)@")
+# Elsewhere than in HTTP, a question mark without an equals sign is a wildcard.
+_QUERY = re.compile(r"(https?://[^\s?'\"]*|://[^\s?'\"]*(?=\?[^\s/]*=))\?[^\s'\"]*?(?=[,:;)]?(?:[\s'\"]|$))")
+
+
+def without_secrets(text: str) -> str:
+    """The text with the login and the query of each URL left out, which is where passwords and tokens stand."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
 
 class CoresetError(Exception):
     """The base of every error that this package raises on purpose."""
+
+    def __init__(self, message: str = "", *details: object) -> None:
+        super().__init__(without_secrets(message), *details)
 
 
 class InputError(CoresetError, ValueError):

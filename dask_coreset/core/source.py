@@ -1,4 +1,4 @@
-"""What the engine needs from data: chunks that can be read again, and their encoding as a numeric matrix."""
+"""What the runtime needs from data: chunks that can be read again."""
 
 from __future__ import annotations
 
@@ -24,51 +24,14 @@ class Part:
     follows_on: bool = False  # to reach it, the part before must be decoded
 
 
-class Encoding(Protocol):
-    """Turns raw rows into the matrix that problems see. Small, picklable and the same for every chunk."""
-
-    @property
-    def width(self) -> int:
-        """The columns of the encoded matrix."""
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        """A name for each encoded column, or None for input without names."""
-
-    @property
-    def category_shares(self) -> Mapping[int, float]:
-        """For each 0/1 column that stands for a category, its share of the total weight."""
-
-    @property
-    def notes(self) -> Mapping[str, str]:
-        """What was done with each of the input's columns."""
-
-    def encode(self, batch: Batch) -> Batch:
-        """The batch with a finite float `X`, dense or CSR. Raises `BadRowError` for a value that is not allowed."""
-
-    def wrap(self, model: Any) -> Any:
-        """A model fitted to encoded rows, made ready to predict on rows as the user has them."""
-
-    def describe(self) -> dict[str, Any]:
-        """JSON from which `sources.restore_encoding` makes this encoding again."""
-
-
 class Reader(Protocol):
-    """Reads parts. Small and picklable; profiles are dataclasses that `store.codec` can write."""
+    """Small and picklable."""
 
     def read(self, part: Part, chunk: int, needed: Sequence[Any], scratch: Path | None) -> Batch:
         """A raw batch with checked targets and weights, indexed by `row_ids(chunk, ...)`.
 
         `scratch` is a folder of this run on this machine, where parsed text may be kept for the next pass.
         """
-
-    def profile(self, batch: Batch) -> Any:
-        """Statistics of a raw batch's columns."""
-
-    def merge_profiles(self, profiles: Sequence[Any]) -> Any: ...
-
-    def encoding(self, profile: Any) -> Encoding:
-        """The encoding for the data whose merged profile this is."""
 
 
 @dataclass(frozen=True, eq=False)

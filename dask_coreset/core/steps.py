@@ -29,6 +29,7 @@ class Chunk:
     number: int
     batch: Batch  # raw
     losses: LossColumns
+    fixed_order: bool = True  # a Dask collection may give its rows in another order in each pass
 
 
 class Scan(Protocol):

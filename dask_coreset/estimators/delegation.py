@@ -18,9 +18,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from dask_coreset.core.errors import InputError
+from dask_coreset.data import is_one_shot
 from dask_coreset.problems.registry import named_estimator
 from dask_coreset.results import Coreset
-from dask_coreset.sources import is_one_shot
 
 _LABELS_CHECKED = 10_000
 

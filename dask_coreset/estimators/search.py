@@ -17,16 +17,16 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from dask_coreset.api.building import prepare_build
+from dask_coreset.api.jobs import prepare_build
 from dask_coreset.core.batch import Array
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.steps import Progress
+from dask_coreset.data import DataSpec
 from dask_coreset.estimators.delegation import Delegating, computed
 from dask_coreset.estimators.scoring import SINGLE, named_scorers
 from dask_coreset.estimators.tuning import Splitter, Trial, Tuning
 from dask_coreset.problems import resolve
-from dask_coreset.sources import ReadOptions
 
 
 class CoresetSearchCV(Delegating):
@@ -89,7 +89,7 @@ class CoresetSearchCV(Delegating):
         """
         column = groups if isinstance(groups, str) else None
         if column is not None:
-            options["exclude"] = (*ReadOptions(exclude=options.get("exclude", ())).exclude, column)
+            options["exclude"] = (*DataSpec(exclude=options.get("exclude", ())).exclude, column)
         X, y = self._checked(X, y, sample_weight, options)
         template, candidates = self._template(), list(ParameterGrid(self.param_grid))
         if not candidates:

@@ -17,12 +17,13 @@ from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Done, Pass, Progress, Step
+from dask_coreset.data import DataSource
 from dask_coreset.estimators import scoring
 from dask_coreset.loop.folds.anchors import Pilot, can_follow
 from dask_coreset.loop.folds.atoms import Folds, ListedFolds, RankedFolds, Roll, with_rolls
 from dask_coreset.loop.folds.pools import FoldScan, Pools, Side
+from dask_coreset.loop.labels import label_codes
 from dask_coreset.loop.plan import SAMPLE_ROWS, begin
 from dask_coreset.loop.reduce import reduce_rows
 from dask_coreset.loop.survey import Survey, survey
@@ -61,7 +62,7 @@ class Tuning:
     @classmethod
     def start(
         cls,
-        source: Source,
+        source: DataSource,
         objectives: Sequence[Objective],
         settings: Settings,
         cv: int | Splitter,
@@ -160,6 +161,8 @@ def _folds(cv: int | Splitter, found: Survey, rolls: Sequence[Roll]) -> Folds:
         return RankedFolds.of(cv, found, rolls)
     y, groups = ([getattr(roll, name) for roll in rolls] for name in ("y", "groups"))
     gathered = [None if any(part is None for part in parts) else np.concatenate(parts) for parts in (y, groups)]
+    if found.view.classes is not None and gathered[0] is not None:  # chunks may print one class in several ways
+        gathered[0] = found.view.classes[label_codes(gathered[0], found.view.classes)]
     return ListedFolds.of(cv(int(found.chunk_rows.sum()), *gathered), found.chunk_rows)
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from dask_coreset import results, runtime, sources
+from dask_coreset import results, runtime
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
-from dask_coreset.core.settings import check_choice, check_count
-from dask_coreset.core.source import Source
+from dask_coreset.core.settings import check_count
 from dask_coreset.core.steps import Done, Pass, Progress, Step
+from dask_coreset.data import DataSource, open_source, origin_of
+from dask_coreset.data.features import TableEncoding
 from dask_coreset.evaluation.baselines import stratified_sample, uniform_sample
 from dask_coreset.evaluation.result import Evaluation, Score
 from dask_coreset.evaluation.scans import Drawn, DrawScan, TotalScan
@@ -26,7 +27,6 @@ from dask_coreset.loop.pooling import PoolScan, calibrate_pool
 from dask_coreset.loop.survey import View
 from dask_coreset.problems.expansion import Expansion
 from dask_coreset.problems.objective import Objective
-from dask_coreset.sources.encoding import TableEncoding
 
 # Data of up to this many values, targets and weights counted, is kept from the first read and needs no second.
 HELD_VALUES = 1 << 23
@@ -49,7 +49,7 @@ def evaluate(
 
     It measures the error of the total loss at unseen `queries` (a count of fits to fresh random samples, or your
     own), and the objective on all rows of each fitted model. `data`, `y`, `sample_weight` and the reading options
-    are those of `build`; a table's target and weight columns default to the build's. Data of up to about 8 million
+    are those of `build`; the columns' roles default to the build's. Data of up to about 8 million
     values is read once. Larger data is read twice: to draw the samples, then to measure all models in one pass.
     """
     if isinstance(coreset, str | PathLike):
@@ -74,32 +74,17 @@ def evaluate(
     return evaluation
 
 
-def _open_like(coreset: results.Coreset, data: Any, y: Any, sample_weight: Any, reading: dict[str, Any]) -> Source:
-    """The data, read as the build read its table unless the caller says otherwise."""
-    for name in reading:
-        check_choice("a reading option", name, [field.name for field in fields(sources.ReadOptions)])
-    encoding, objective = coreset.encoding, coreset.objective
-    is_matrix = hasattr(data, "ndim") and not hasattr(data, "columns")
-    if isinstance(encoding, TableEncoding) and not is_matrix:
-        recipe = encoding.recipe
-        reading = {
-            "target": encoding.target.column if y is None and objective.needs_target else None,
-            "features": encoding.inputs,
-            "categorical": [name for name in recipe.categorical if name in encoding.inputs or y is None],
-            "missing": recipe.spelling.missing,
-            "drop_missing_target": encoding.target.drop_missing,
-            **reading,
-        }
-        if sample_weight is None:
-            sample_weight = next((name for name, role in encoding.roles.items() if role == "weight"), None)
-    return sources.open_source(
-        data,
-        y,
-        sample_weight=sample_weight,
-        options=sources.ReadOptions(**reading),
-        needs_target=objective.needs_target,
-        classifies=objective.classifies,
+def _open_like(coreset: results.Coreset, data: Any, y: Any, sample_weight: Any, reading: dict[str, Any]) -> DataSource:
+    """The data, whose columns mean what they did in the build unless the caller says otherwise."""
+    encoding = coreset.encoding
+    spec = encoding.spec.for_origin(origin_of(data)).for_problem(
+        coreset.objective.needs_target, coreset.objective.classifies
     )
+    if isinstance(encoding, TableEncoding):
+        spec = replace(
+            spec, features=encoding.inputs, target=spec.target if spec.predicts or spec.drop_missing_target else None
+        )
+    return open_source(data, y, sample_weight=sample_weight, spec=spec.with_options(**reading))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Clarkson's Frank-Wolfe coresets, on data of any size.
 
 The applications take an array, a frame, a Dask collection or a path. Their further keyword options are `client` and
-`progress`, the fields of `sources.ReadOptions`, and `variant`, `max_iter`, `max_passes` and `max_support`. The support
+`progress`, `build`'s options for reading, and `variant`, `max_iter`, `max_passes` and `max_support`. The support
 vector machines also take `kernel`, `gamma`, `degree` and `coef0`.
 """
 

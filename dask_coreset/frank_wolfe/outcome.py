@@ -14,7 +14,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import check_choice, check_count
-from dask_coreset.core.source import Encoding
+from dask_coreset.data import Encoding
 from dask_coreset.simplex import MAX_ITER, VARIANTS, Iteration
 
 LEAST_TOL = 1e-15

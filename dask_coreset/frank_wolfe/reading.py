@@ -1,9 +1,9 @@
-"""Data of any kind as dense float64 rows, through the sources and the runtime that `build` uses."""
+"""Data of any kind as dense float64 rows, through the reader and the runtime that `build` uses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -13,10 +13,9 @@ from scipy import sparse
 from dask_coreset import runtime
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import BadRowError, InputError
-from dask_coreset.core.source import Encoding
 from dask_coreset.core.steps import Step
+from dask_coreset.data import OPTIONS, DataSpec, Encoding, open_source
 from dask_coreset.loop.survey import Survey, View, survey
-from dask_coreset.sources import ReadOptions, open_source
 
 Target: TypeAlias = Literal["two classes", "numbers"] | None
 MAX_SPARSE_WIDTH = 50_000  # rows are made dense, a block at a time
@@ -38,10 +37,11 @@ def read_with(
     """Survey the data, and run the steps that `begin` makes from the findings and a dense sample."""
     if options.pop("sample_weight", None) is not None:
         raise InputError("the Frank-Wolfe problems take no row weights (sample_weight, --weight)")
-    for name in options.keys() - {field.name for field in fields(ReadOptions)}:
+    for name in options.keys() - set(OPTIONS):
         raise InputError(f"there is no option {name!r} for this Frank-Wolfe problem")
     classifies = needs == "two classes"
-    source = open_source(data, y, options=ReadOptions(**options), needs_target=bool(needs), classifies=classifies)
+    spec = DataSpec(**options).for_problem(bool(needs), classifies)
+    source = open_source(data, y, spec=replace(spec, coreset_weights=False))
     # The sample only speeds the search, and the certificate does not rest on it, so one fixed seed serves.
     first = survey(source, partial(_check, begin), classifies=classifies, sample_rows=sample_rows, seed=0)
     return runtime.run(source, first, client=client, progress=progress)
@@ -73,7 +73,7 @@ def prepared_blocks(batch: Batch, view: View | None) -> Iterator[Batch]:
 
 def encode(data: Any, encoding: Encoding | None, width: int) -> Array:
     """New rows in memory, in the columns that a solution has."""
-    source = open_source(data, options=ReadOptions(), needs_target=False)
+    source = open_source(data, spec=DataSpec())
     if source.graph:
         raise InputError("pass rows in memory; for a Dask collection, use map_blocks or map_partitions")
     try:

@@ -9,8 +9,9 @@ import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Encoding, positions
+from dask_coreset.core.source import positions
 from dask_coreset.core.steps import Round
+from dask_coreset.data import Encoding
 from dask_coreset.loop.survey import Survey
 from dask_coreset.problems.objective import Objective
 
@@ -34,7 +35,7 @@ class Outcome:
 
 def as_input_rows(survey: Survey, batch: Batch) -> Batch:
     """A prepared batch as users see it: their labels, their positions, their order."""
-    batch = survey.view.restore(batch.take(np.argsort(batch.index)))
+    batch = survey.view.encoding.shown(survey.view.restore(batch.take(np.argsort(batch.index))))
     index: Array = positions(batch.index, survey.chunk_rows)
     return replace(batch, index=index)
 
@@ -62,7 +63,7 @@ def conclude(
         tuple(queries),
         tuple(history),
         int(survey.chunk_rows.sum()),
-        history[-1].passes if history else 1,
+        (history[-1].passes if history else 1) + survey.passes - 1,
         error,
         (*shortfalls, *objective.shortfalls(rows, solution)),
         None if influential is None else as_input_rows(survey, influential),

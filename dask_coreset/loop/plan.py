@@ -8,8 +8,8 @@ from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Step
+from dask_coreset.data import DataSource
 from dask_coreset.loop import calibrated
 from dask_coreset.loop.paper import passes as paper
 from dask_coreset.loop.survey import Survey, survey
@@ -18,7 +18,7 @@ from dask_coreset.problems.objective import Objective
 SAMPLE_ROWS = 16_384
 
 
-def plan_build(source: Source, objective: Objective, settings: Settings) -> Step:
+def plan_build(source: DataSource, objective: Objective, settings: Settings) -> Step:
     """Steps that end in `Done(Outcome)`."""
     return survey(
         source,

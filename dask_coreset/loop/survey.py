@@ -13,9 +13,10 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
-from dask_coreset.core.source import Encoding, Reader, Source
 from dask_coreset.core.steps import Chunk, Pass, Step
-from dask_coreset.loop.labels import factorize, label_codes
+from dask_coreset.data import DataSource, DataSpec, Encoding, fit_encoding, merge_profiles, profile_rows
+from dask_coreset.data.features.verdict import StrayWordError
+from dask_coreset.loop.labels import factorize, label_codes, settle_classes
 from dask_coreset.summarizers.pool import Pool, chunk_capacity
 
 BLOCK_VALUES = 1 << 19
@@ -68,6 +69,7 @@ class Survey:
     facts: Facts
     chunk_rows: Array  # rows in each chunk, absent ones included
     present: int  # rows of positive weight
+    passes: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +86,17 @@ class Census:
 
 @dataclass(frozen=True, eq=False)
 class SurveyScan:
-    reader: Reader
+    spec: DataSpec
+    encoding: Encoding | None  # if it is known already
     classifies: bool
     capacity: int
     seed: int
     total_rows: int | None = None
+    as_words: tuple[str, ...] = ()
 
     def summarize(self, chunk: Chunk) -> Census:
         batch = chunk.batch
-        profile = self.reader.profile(batch)
+        profile = None if self.encoding else profile_rows(self.spec, batch, self.as_words)
         present = int(np.count_nonzero(batch.weights))
         if present < len(batch):
             batch = batch.take(np.flatnonzero(batch.weights))
@@ -121,27 +125,37 @@ class SurveyScan:
             sum(summary.present for summary in summaries),
             classes,
             masses,
-            self.reader.merge_profiles([summary.profile for summary in summaries]),
+            None if self.encoding else merge_profiles(self.spec, [summary.profile for summary in summaries]),
             pool.trim(self.capacity, strata),
         )
 
 
 def survey(
-    source: Source, then: Callable[[Survey, Batch], Step], *, classifies: bool, sample_rows: int, seed: int
+    source: DataSource, then: Callable[[Survey, Batch], Step], *, classifies: bool, sample_rows: int, seed: int
 ) -> Pass:
     """The survey pass. `then` gets its findings and a prepared, weighted sample that holds every class."""
-    scan = SurveyScan(source.reader, classifies, sample_rows, seed, source.rows)
-    return Pass("survey", scan, partial(_conclude, source.reader, then))
+    scan = SurveyScan(source.spec, source.encoding, classifies, sample_rows, seed, source.rows)
+    return Pass("survey", scan, partial(_conclude, scan, source.no_rows, then))
 
 
-def _conclude(reader: Reader, then: Callable[[Survey, Batch], Step], census: Census) -> Step:
+def _conclude(scan: SurveyScan, no_rows: str, then: Callable[[Survey, Batch], Step], census: Census) -> Step:
     if not census.present:
-        raise InputError("every row has weight zero" if census.chunk_rows.sum() else "the input has no rows")
-    view = View(reader.encoding(census.profile), census.classes)
-    found = Survey(view, Facts(view.encoding.width, census.masses, census.classes), census.chunk_rows, census.present)
+        raise InputError(no_rows if census.chunk_rows.sum() else "the input has no rows")
+    try:
+        encoding = scan.encoding or fit_encoding(scan.spec, census.profile)
+    except StrayWordError as error:
+        if scan.as_words or not error.uncounted:
+            raise
+        scan = replace(scan, as_words=error.uncounted)
+        return Pass("survey of categories", scan, partial(_conclude, scan, no_rows, then))
+    classes, masses = census.classes, census.masses
+    if classes is not None:
+        classes, masses = settle_classes(encoding, classes, masses)
+    view, facts = View(encoding, classes), Facts(encoding.width, masses, classes)
+    found = Survey(view, facts, census.chunk_rows, census.present, 2 if scan.as_words else 1)
     sample = view.prepare(census.pool.weighted())
     strata = sample.y if census.classes is not None and sample.y is not None else np.zeros(len(sample), np.intp)
-    correction = census.masses / np.bincount(strata, sample.weights)
+    correction = masses / np.bincount(strata, sample.weights)
     return then(
         found, sample if len(sample) == census.present else sample.with_weights(sample.weights * correction[strata])
     )

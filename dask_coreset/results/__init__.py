@@ -2,15 +2,8 @@
 
 from dask_coreset.results.coreset import Coreset
 from dask_coreset.results.files import check_destination, check_outside, replacing
-from dask_coreset.results.saving import check_output, load, write_rows, write_table
+from dask_coreset.results.saving import check_output, write_rows
 
-__all__ = [
-    "Coreset",
-    "check_destination",
-    "check_output",
-    "check_outside",
-    "load",
-    "replacing",
-    "write_rows",
-    "write_table",
-]
+load = Coreset.load
+
+__all__ = ["Coreset", "check_destination", "check_output", "check_outside", "load", "replacing", "write_rows"]

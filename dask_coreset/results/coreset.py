@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from textwrap import shorten
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from dask_coreset.core.batch import Array, Batch, Matrix, Query
+from dask_coreset.core.batch import Array, Batch, Matrix
 from dask_coreset.core.errors import InputError
-from dask_coreset.core.settings import Settings, check_count
-from dask_coreset.core.source import Encoding
-from dask_coreset.core.steps import Round
-from dask_coreset.loop.labels import label_codes
-from dask_coreset.problems.objective import Objective
-from dask_coreset.results.frames import ROW_COLUMN, as_frame, input_table, weighted_table, with_columns
+from dask_coreset.core.settings import check_count
+from dask_coreset.data.spec import ROW_COLUMN, listing
+from dask_coreset.data.transformer import with_encoder
+from dask_coreset.results.contents import Contents
+from dask_coreset.results.frames import as_frame, input_table, with_columns
+from dask_coreset.results.saving import read_coreset, write_coreset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,44 +32,16 @@ PREVIEW_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Coreset:
+class Coreset(Contents):
     """Weighted rows of the input that train the same model as all of it.
 
     Fit with `estimator.fit(coreset.X, coreset.y, sample_weight=coreset.weights)`, or use `model`.
     """
 
-    rows: Batch  # encoded X, the input's own labels, positions as index
-    objective: Objective  # bound
-    encoding: Encoding
-    settings: Settings
-    solution: Query  # the solution on these rows; None if they cannot be solved, which `shortfalls` explains
-    queries: tuple[Query, ...]  # one for each column of the loss matrix
-    history: tuple[Round, ...]
-    input_rows: int
-    passes: int
-    error: float | None = None  # estimated relative excess of `solution` on all rows
-    shortfalls: tuple[str, ...] = ()  # whatever fell short, in words
-    ranking: pa.Table | None = None  # the input's rows of highest weighted loss, as `influential` gives them
-    provenance: dict[str, Any] = field(default_factory=dict)  # JSON: the shard or stream that the rows stand for
-    chunk_rows: Array | None = None  # rows in each of the input's chunks
-
     @classmethod
     def from_outcome(cls, outcome: Outcome, provenance: dict[str, Any] | None = None) -> Coreset:
-        coreset = cls(
-            outcome.rows,
-            outcome.objective,
-            outcome.encoding,
-            outcome.settings,
-            outcome.solution,
-            outcome.queries,
-            outcome.history,
-            outcome.input_rows,
-            outcome.passes,
-            outcome.error,
-            outcome.shortfalls,
-            provenance=provenance or {},
-            chunk_rows=outcome.chunk_rows,
-        )
+        own = {name: value for name, value in vars(outcome).items() if name != "influential"}
+        coreset = cls(**own, provenance=provenance or {})
         return coreset if outcome.influential is None else replace(coreset, ranking=coreset._rank(outcome.influential))
 
     @property
@@ -91,24 +63,15 @@ class Coreset:
         """The rows' 0-based positions in the input's own order."""
         return self.rows.index
 
-    @property
-    def prepared(self) -> Batch:
-        """The rows as `objective` takes them, with class codes for labels."""
-        return self._coded(self.rows)
-
     @cached_property
     def model(self) -> Any:
         """The model fitted to these rows, ready to predict on rows like the input's; for a `Problem`, its query."""
         self._check_solved()
         model = self.objective.model(self.prepared, self.solution)
-        return self.encoding.wrap(model) if hasattr(model, "fit") else model
+        return with_encoder(self.encoding, model) if hasattr(model, "fit") else model
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def to_table(self) -> pa.Table:
-        """The input's own columns and values, `coreset_weight` and `coreset_row`, as an Arrow table."""
-        return weighted_table(self.rows)
 
     def to_frame(self) -> pd.DataFrame:
         """The input's own columns and values, `coreset_weight` and `coreset_row`, as a pandas frame."""
@@ -131,16 +94,15 @@ class Coreset:
 
         A name that ends in .csv or .tsv gets that table as text, for other programs only.
         """
-        from dask_coreset.results.saving import write_table  # which imports this module
+        write_coreset(self, path, storage_options)
 
-        write_table(self, path, storage_options)
+    @classmethod
+    def load(cls, path: Location, *, problem: Any = None, storage_options: StorageOptions = None) -> Coreset:
+        """Open a saved coreset, the Parquet output of a command, or the result in a finished store.
 
-    @staticmethod
-    def load(path: Location, *, problem: Any = None, storage_options: StorageOptions = None) -> Coreset:
-        """The same as `dask_coreset.load`."""
-        from dask_coreset.results.saving import load
-
-        return load(path, problem=problem, storage_options=storage_options)
+        Files hold no code, so a coreset of your own `Problem` needs it again as `problem` to compute a loss.
+        """
+        return cls(**vars(read_coreset(path, problem, storage_options)))
 
     def summary(self) -> dict[str, str]:
         """The main facts, in words."""
@@ -150,6 +112,8 @@ class Coreset:
             "method": self.settings.method,
             "passes": str(self.passes),
         }
+        if skipped := self.provenance.get("skipped"):
+            facts["skipped"] = f"{len(skipped):,} file{'s' * (len(skipped) > 1)}: {listing(skipped)}"
         return facts if self.error is None else {**facts, "estimated excess": f"{self.error:.1e}"}
 
     def __repr__(self) -> str:
@@ -167,13 +131,9 @@ class Coreset:
         if self.solution is None:
             raise InputError(f"this coreset has no model: {'; '.join(self.shortfalls)}")
 
-    def _coded(self, rows: Batch) -> Batch:
-        classes = self.objective.facts.classes
-        return rows if classes is None or rows.y is None else replace(rows, y=label_codes(rows.y, classes))
-
     def _rank(self, rows: Batch) -> pa.Table:
         self._check_solved()
-        losses = rows.weights * self.objective.losses(self._coded(rows), [self.solution])[:, 0]
+        losses = rows.weights * self.objective.losses(self.coded(rows), [self.solution])[:, 0]
         table = with_columns(input_table(rows), {ROW_COLUMN: rows.index, LOSS_COLUMN: losses})
         return table.take(np.argsort(-losses, kind="stable"))
 

@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from dask_coreset.core.errors import InputError
-from dask_coreset.sources.files import list_files, resolve
+from dask_coreset.data.files import list_files, resolve
 from dask_coreset.store.folder import Folder
 
 Location: TypeAlias = str | os.PathLike[str]

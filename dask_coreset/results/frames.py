@@ -10,11 +10,10 @@ import pyarrow as pa
 from scipy import sparse
 
 from dask_coreset.core.batch import Array, Batch, Matrix
-from dask_coreset.sources.memory import arrow_values
-from dask_coreset.sources.nonzeros import from_lists, to_lists, unscaled
+from dask_coreset.data.formats.memory import arrow_values
+from dask_coreset.data.nonzeros import from_lists, to_lists, unscaled
+from dask_coreset.data.spec import ROW_COLUMN, WEIGHT_COLUMN
 
-WEIGHT_COLUMN = "coreset_weight"
-ROW_COLUMN = "coreset_row"
 TARGET_COLUMN = "target"
 SPARSE_COLUMNS = ("x_columns", "x_values")
 MAX_SPREAD_WIDTH = 2000  # wider sparse rows are lists of their non-zeros, as a column each would fill memory

@@ -14,22 +14,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from dask_coreset import problems, sources
+from dask_coreset import problems
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError, StoreError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Encoding
 from dask_coreset.core.steps import Round
+from dask_coreset.data import Encoding, restore_encoding
+from dask_coreset.data.files import reading, resolve
+from dask_coreset.data.nonzeros import unscaled
+from dask_coreset.data.spec import ROW_COLUMN, WEIGHT_COLUMN
 from dask_coreset.problems.objective import Objective
-from dask_coreset.results.coreset import Coreset
+from dask_coreset.results.contents import Contents
 from dask_coreset.results.csv_output import write_csv
 from dask_coreset.results.files import Location, StorageOptions, check_destination, replacing
-from dask_coreset.results.frames import ROW_COLUMN, WEIGHT_COLUMN, matrix_of, weighted_table
-from dask_coreset.sources.files import reading, resolve
-from dask_coreset.sources.nonzeros import unscaled
+from dask_coreset.results.frames import matrix_of, weighted_table
 from dask_coreset.store.layout import RESULT
+from dask_coreset.store.migrations import upgrade_encoding
 from dask_coreset.store.saved import read_saved, write_saved
 
 _UNSAVED = "a solution that is no array, and that a file therefore cannot hold"
@@ -40,16 +42,16 @@ _SUFFIXES = (".parquet", ".pq", *_SEPARATORS)
 def check_output(
     path: Location, inputs: Location | Sequence[Location] = (), storage_options: StorageOptions = None
 ) -> None:
-    """Refuse, before any work, an output that `write_table` could not or must not write."""
+    """Refuse, before any work, an output that `write_coreset` could not or must not write."""
     check_destination(path, inputs, storage_options)
     if _suffix(path) not in _SUFFIXES:
         raise InputError(f"the output's name must end in one of {', '.join(_SUFFIXES)}; got {path}")
 
 
-def write_table(coreset: Coreset, path: Location, storage_options: StorageOptions = None) -> None:
+def write_coreset(coreset: Contents, path: Location, storage_options: StorageOptions = None) -> None:
     """Write CSV if the name ends in .csv or .tsv, and otherwise the Parquet file that `load` opens."""
     if _suffix(path) in _SEPARATORS:
-        write_rows(coreset.rows, path, storage_options)
+        write_rows(coreset.rows.with_weights(coreset.encoding.row_weights(coreset.rows)), path, storage_options)
     else:
         with replacing(path, storage_options) as file:
             file.write(to_bytes(coreset))
@@ -64,11 +66,7 @@ def write_rows(rows: Batch, path: Location, storage_options: StorageOptions = No
             pq.write_table(weighted_table(rows), file)
 
 
-def load(path: Location, *, problem: Any = None, storage_options: StorageOptions = None) -> Coreset:
-    """Open a saved coreset, the Parquet output of a command, or the result in a finished store.
-
-    Files hold no code, so a coreset of your own `Problem` needs it again as `problem` to compute a loss.
-    """
+def read_coreset(path: Location, problem: Any, storage_options: StorageOptions) -> Contents:
     fs, name = resolve(path, storage_options)
     with reading(str(path)):
         is_store = fs.isdir(name)
@@ -80,7 +78,7 @@ def load(path: Location, *, problem: Any = None, storage_options: StorageOptions
     return from_bytes(content, str(path), problem)
 
 
-def to_bytes(coreset: Coreset) -> bytes:
+def to_bytes(coreset: Contents) -> bytes:
     """The content of a saved coreset's file."""
     rows, facts = unscaled(coreset.rows), coreset.objective.facts
     settings = {field.name: getattr(coreset.settings, field.name) for field in fields(Settings)}
@@ -93,7 +91,8 @@ def to_bytes(coreset: Coreset) -> bytes:
         "sparse": sparse.issparse(rows.X),
         "dtype": rows.X.dtype.str,
         "y": rows.y,
-        "rows_crc32": _checksum(rows.weights, rows.index),
+        "weights": rows.weights,  # with any exposure, which the table's leave out
+        "rows_crc32": _checksum(coreset.encoding.row_weights(rows), rows.index),
         "solved": coreset.solution is not None,
         "solution": coreset.solution if _is_numeric(coreset.solution) else None,
         "queries": coreset.queries if all(map(_is_numeric, coreset.queries)) else (),
@@ -112,11 +111,13 @@ def to_bytes(coreset: Coreset) -> bytes:
     return file.getvalue()
 
 
-def from_bytes(content: bytes, name: str, problem: Any = None) -> Coreset:
+def from_bytes(content: bytes, name: str, problem: Any = None) -> Contents:
     table, record = read_saved(content, name)
-    encoding = sources.restore_encoding(record["encoding"])
+    names = record["columns"] or table.column_names[:-2]
+    own = table.select(range(len(names))).rename_columns(names) if table.num_columns == len(names) + 2 else table
+    encoding = restore_encoding(upgrade_encoding(record["encoding"], own))
     objective, facts = _restore_objective(record["problem"], problem, name), _known(Facts, record["facts"])
-    coreset = Coreset(
+    coreset = Contents(
         _restore_rows(table, record, encoding, name),
         objective.bind(facts) if record["solved"] else replace(objective, facts=facts),  # binding refuses one class
         encoding,
@@ -185,14 +186,14 @@ def _restore_rows(table: pa.Table, record: dict[str, Any], encoding: Encoding, n
     weights, index = (np.array(column) for column in _last_columns(table, 2).columns) if added else (np.zeros(0),) * 2
     if _checksum(weights, index) != record["rows_crc32"]:
         raise StoreError(f"{name} was changed after it was saved, so it is no longer the coreset that it describes")
-    table = table.select(range(table.num_columns - 2))
+    table, weights = table.select(range(table.num_columns - 2)), record.get("weights", weights)
     if record["columns"] is None:
         X = matrix_of(table, encoding.width, record["sparse"])
         rows = Batch(X, record["y"], weights, index)
         rows = encoding.encode(rows) if record["sparse"] else rows  # which scales them again
     else:
         raw = Batch(np.empty((len(table), 0)), record["y"], weights, index, table.rename_columns(record["columns"]))
-        rows = replace(raw, X=encoding.encode(raw).X)
+        rows = encoding.shown(replace(raw, X=encoding.encode(raw).X))
     return replace(rows, X=rows.X.astype(record["dtype"], copy=False))
 
 

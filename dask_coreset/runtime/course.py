@@ -12,6 +12,7 @@ from dask_coreset.core.steps import Done, Progress
 from dask_coreset.runtime import tasks
 from dask_coreset.runtime.groups import FAN_IN, Group
 from dask_coreset.runtime.tasks import Setup, Stage
+from dask_coreset.store.layout import drop_memos
 
 
 @dataclass(eq=False)
@@ -61,6 +62,10 @@ class Course:
                 work = Work()
                 work.add(self._key("tidy", stage), stage.memos.keep_only_root)
                 yield work
+        if self.setup.claim:
+            work = Work()
+            work.add(f"coreset-close-{self.name}", drop_memos, self.setup.claim.store)
+            yield work
 
     def note_finished(self, key: Hashable) -> bool:
         """Count a finished task. True if that changed the progress."""

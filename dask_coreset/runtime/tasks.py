@@ -134,7 +134,7 @@ def summarize(setup: Setup, stage: Stage, group: Group, parts: Any, *needed: Any
                 setup.site.check_wanted()
                 with _blaming(setup, f"chunk {number} ({part.name})"):
                     batch = reader.read(part, number, [values[key] for key in part.needs], setup.site.scratch())
-                    summaries.append(scan.summarize(Chunk(number, batch, ChunkLosses(band, number))))
+                    summaries.append(scan.summarize(Chunk(number, batch, ChunkLosses(band, number), not part.needs)))
                 rows += len(batch)
                 del batch  # before the next one is read
                 if len(summaries) == FAN_IN or (number == group.chunks[-1] and len(summaries) > 1):

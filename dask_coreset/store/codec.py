@@ -69,6 +69,8 @@ def _pack(value: Any, archive: zipfile.ZipFile) -> Any:
         with member("arrow") as file, pa.ipc.new_stream(file, value.schema) as writer:
             writer.write_table(value)
         return ["table", archive.filelist[-1].filename]
+    if isinstance(value, pa.Schema):
+        return ["schema", *each([value.empty_table()])]
     if kind in _COLLECTIONS.values():
         return [kind.__name__, each(value)]
     if isinstance(value, Mapping):
@@ -98,6 +100,8 @@ def _unpack(node: Any, archive: zipfile.ZipFile) -> Any:
             return sparse.csr_array(tuple(each(arrays)), shape=tuple(shape))
         case ["table", name]:
             return pa.ipc.open_stream(archive.read(name)).read_all()
+        case ["schema", table]:
+            return _unpack(table, archive).schema
         case ["dict", keys, values]:
             return dict(zip(each(keys), each(values), strict=True))
         case ["record", module, name, fields]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import fsspec
 
-from dask_coreset.core.errors import CoresetError, InputError, StoreError
+from dask_coreset.core.errors import CoresetError, InputError, StoreError, without_secrets
 
 # Names that start so are bookkeeping, which even a writer that was killed at once may leave in a new store.
 PRIVATE = ".coreset-"
@@ -42,7 +42,7 @@ class Folder:
         return replace(self, url=f"{self.url}/{name}")
 
     def __str__(self) -> str:
-        return self.url
+        return without_secrets(self.url)
 
     @property
     def is_local(self) -> bool:
@@ -56,7 +56,8 @@ class Folder:
         except CoresetError:
             raise
         except Exception as error:  # object stores' clients raise errors of their own, not only OSError
-            raise StoreError(f"cannot {action} {self}: {getattr(error, 'strerror', None) or error}") from error
+            cause = error if str(self) == self.url else None  # a traceback would show the URL as it was given
+            raise StoreError(f"cannot {action} {self}: {getattr(error, 'strerror', None) or error}") from cause
 
     def read(self, name: str) -> bytes | None:
         """A file's content, or None if there is no such file."""

@@ -20,15 +20,20 @@ METADATA = "zarr.json"
 _DIFFERENCES_SHOWN = 5
 
 
+def strict_json(value: Any) -> Any:
+    """The value as JSON gives it back, with words for infinity and NaN, which strict parsers refuse."""
+    return json.loads(json.dumps(value), parse_constant=str)
+
+
 def write_attributes(group: Folder, attributes: Mapping[str, Any], durable: bool = False) -> None:
     metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    group.write(METADATA, json.dumps(metadata).encode(), durable)
+    group.write(METADATA, json.dumps(strict_json(metadata)).encode(), durable)
 
 
 def read_attributes(group: Folder) -> dict[str, Any] | None:
     """A Zarr group's attributes, or None if the folder is no readable group."""
     try:
-        return dict(json.loads(group.read(METADATA) or b"")["attributes"])
+        return dict(json.loads(group.read(METADATA) or b"", parse_constant=str)["attributes"])
     except (ValueError, KeyError, TypeError):
         return None
 
@@ -55,7 +60,7 @@ def stored_identity(store: Folder) -> dict[str, Any] | None:
 
 def open_store(store: Folder, identity: Mapping[str, Any], holder: Holder | None = None) -> Claim:
     """Create the store or check that it belongs to this build, and claim it for writing."""
-    identity = json.loads(json.dumps(identity))
+    identity = strict_json(identity)
     _check_identity(store, identity)
     claim = Claim.take(store, holder)
     try:
@@ -69,6 +74,18 @@ def open_store(store: Folder, identity: Mapping[str, Any], holder: Holder | None
         claim.release()
         raise
     return claim
+
+
+def is_finished(store: Folder) -> bool:
+    """Whether this release has left a build's result in the store."""
+    manifest = read_manifest(store)
+    return manifest is not None and manifest["version"] == __version__ and RESULT in store.names()
+
+
+def drop_memos(store: Folder) -> None:
+    """They hold rows of the input, and a store that has its result no longer needs them."""
+    if RESULT in store.names():
+        store.remove(MEMOS)
 
 
 def disown(store: Folder) -> None:
@@ -97,7 +114,7 @@ def differences(stored: Any, given: Any, path: str) -> Iterator[str]:
     elif isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
         for position, pair in enumerate(zip(stored, given, strict=True)):
             yield from differences(pair[0], pair[1], f"{path}[{position}]")
-    elif stored != given and json.dumps(stored) != json.dumps(given):  # as text, NaN equals itself
+    elif stored != given:
         yield f"{path} was {_brief(stored)} and is now {_brief(given)}"
 
 

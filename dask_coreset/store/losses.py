@@ -40,6 +40,8 @@ def write_block(block: Folder, pieces: Sequence[Array]) -> None:
         "shape": [rows, columns],
         "data_type": losses.dtype.name,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [max(rows, 1), columns]}},
+        # xarray wants one length for each name in a group, whose arrays are different rows.
+        "dimension_names": [f"row_{block.url.rpartition('/')[2]}", "query"],
         "attributes": {"chunk_rows": [len(piece) for piece in pieces]},
     }
     block.write(_CHUNK, values + google_crc32c.value(values).to_bytes(4, "little"))
@@ -113,6 +115,17 @@ def commit_matrix(matrix: Folder, bands: Sequence[tuple[int, int]], blocks: Sequ
     for block in blocks[-1:]:
         write_attributes(matrix / block.start, {})
     write_attributes(matrix, {"bands": bands, "blocks": [(block.start, len(block)) for block in blocks]})
+
+
+def is_intact(store: Folder) -> bool:
+    """Whether every block of a store's loss matrix is there, undamaged."""
+    record = read_attributes(store / LOSSES)
+    return record is not None and all(
+        read_block(store / LOSSES / first / chunk, count) is not None
+        for first, count in record["blocks"]
+        for chunk, rows in record["bands"]
+        if rows
+    )
 
 
 def open_loss_matrix(store: Any, storage_options: dict[str, Any] | None = None) -> Any:

@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 
 from dask_coreset.core.errors import StoreError
 from dask_coreset.core.version import __version__
+from dask_coreset.data.formats.parquet import RECORD_KEY
 
 KIND = "coreset"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER_KEY = b"dask_coreset"
-_RECORD_KEY = b"dask_coreset.record"
 _RETYPED = "retyped"
 
 
@@ -36,7 +36,7 @@ def write_saved(file: IO[bytes], table: pa.Table, record: Mapping[str, Any]) -> 
         raise StoreError(f"a column has a type that Parquet lacks, though CSV output takes it: {error}") from error
     with writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({_HEADER_KEY: json.dumps(header), _RECORD_KEY: text})
+        writer.add_key_value_metadata({_HEADER_KEY: json.dumps(header), RECORD_KEY: text})
 
 
 def read_saved(content: bytes, name: str) -> tuple[pa.Table, dict[str, Any]]:
@@ -54,9 +54,9 @@ def read_saved(content: bytes, name: str) -> tuple[pa.Table, dict[str, Any]]:
                 f"{name} has format {header['format']}, from dask-coreset {header['writer']}; "
                 f"version {__version__} reads formats up to {FORMAT_VERSION}, so please upgrade"
             )
-        if zlib.crc32(footer[_RECORD_KEY]) != header["crc32"]:
+        if zlib.crc32(footer[RECORD_KEY]) != header["crc32"]:
             raise ValueError("its record fails its checksum")
-        table, record = file.read().replace_schema_metadata(), json.loads(footer[_RECORD_KEY], object_hook=_unpack)
+        table, record = file.read().replace_schema_metadata(), json.loads(footer[RECORD_KEY], object_hook=_unpack)
         retyped = record.pop(_RETYPED, pa.table({}))
         for field, column in zip(retyped.schema, retyped.columns, strict=True):
             table = table.set_column(table.schema.names.index(field.name), field, column)

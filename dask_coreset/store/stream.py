@@ -6,7 +6,6 @@ step, so after a crash the store holds either that commit or the one before.
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -17,10 +16,10 @@ from dask_coreset.core.errors import StoreError
 from dask_coreset.store import codec
 from dask_coreset.store.claims import Claim
 from dask_coreset.store.folder import PRIVATE, Folder
-from dask_coreset.store.layout import differences, read_attributes, write_attributes
+from dask_coreset.store.layout import differences, read_attributes, strict_json, write_attributes
 
 KIND = "dask-coreset-stream"
-FORMAT = 1
+FORMAT = 2
 PARTS = "parts"
 
 
@@ -39,7 +38,7 @@ class StreamStore:
         with ExitStack() as stack:
             self._claim = stack.enter_context(Claim.take(folder).kept())
             manifest = self._read_manifest()
-            identity = json.loads(json.dumps(identity))
+            identity = strict_json(identity)
             stored = manifest.get("identity", {})
             found = list(differences(stored, stored | identity, ""))
             if found and manifest.get("has_rows"):

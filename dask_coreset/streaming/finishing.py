@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dask_coreset import runtime
 from dask_coreset.core.batch import Batch
-from dask_coreset.core.errors import BadRowError, InputError, TooFewRowsError
+from dask_coreset.core.errors import TooFewRowsError
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Encoding, Part, Source
+from dask_coreset.data import DataSource, Encoding
 from dask_coreset.loop.plan import plan_build
 from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
@@ -23,31 +22,7 @@ from dask_coreset.streaming.moments import Unsolved
 QUICK_POOL_ROWS = 8192
 ROWS_A_PARAMETER = 200
 
-Build: TypeAlias = Callable[[Source, Objective, Settings], Coreset]
-
-
-@dataclass(frozen=True, eq=False)
-class _Held:
-    """Reads raw rows that are at hand, whose encoding follows from all the rows that they stand for."""
-
-    known: Encoding
-
-    def read(self, part: Part, chunk: int, needed: Sequence[Any], scratch: Path | None) -> Batch:
-        return replace(part.payload, index=np.arange(len(part.payload)))
-
-    def profile(self, batch: Batch) -> None:
-        return None
-
-    def merge_profiles(self, profiles: Sequence[Any]) -> None:
-        return None
-
-    def encoding(self, profile: Any) -> Encoding:
-        return self.known
-
-
-class _HeldSource(Source):
-    def locate(self, error: BadRowError) -> InputError:
-        return InputError(f"row {self.parts[0].payload.index[error.row_id]}: {error.fault}")
+Build: TypeAlias = Callable[[DataSource, Objective, Settings], Coreset]
 
 
 def finish(
@@ -56,9 +31,9 @@ def finish(
     """The coreset of raw `rows` that stand for `count` rows and have their positions as index."""
     if (np.diff(rows.index) < 0).any():
         rows = rows.take(np.argsort(rows.index))
-    source = _HeldSource([Part("the rows", rows, rows=len(rows))], _Held(encoding), dict)
+    source = DataSource.of_rows(rows, encoding)
 
-    def run(source: Source, objective: Objective, settings: Settings) -> Coreset:
+    def run(source: DataSource, objective: Objective, settings: Settings) -> Coreset:
         return Coreset.from_outcome(runtime.run(source, plan_build(source, objective, settings), client=False))
 
     coreset = build_even_unsolved(
@@ -77,7 +52,7 @@ def finish(
     )
 
 
-def build_even_unsolved(run: Build, source: Source, objective: Objective, settings: Settings) -> Coreset:
+def build_even_unsolved(run: Build, source: DataSource, objective: Objective, settings: Settings) -> Coreset:
     """`run`, but rows of one class, or too few for the clusters, give a coreset that has no model."""
     try:
         return run(source, objective, settings)

@@ -13,8 +13,8 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Reader
-from dask_coreset.loop.labels import factorize
+from dask_coreset.data import DataSpec, fit_encoding
+from dask_coreset.loop.labels import factorize, settle_classes
 from dask_coreset.loop.pooling import condense
 from dask_coreset.loop.survey import View
 from dask_coreset.problems.expansion import Expansion
@@ -55,10 +55,13 @@ class Guide:
     queries: Sequence[Query] = ()
 
     @classmethod
-    def fit(cls, objective: Objective, settings: Settings, reader: Reader, grounds: Grounds) -> Guide:
+    def fit(cls, objective: Objective, settings: Settings, spec: DataSpec, grounds: Grounds) -> Guide:
         rng = keyed_rng(settings.seed, "guide", grounds.position)
         classes, _, masses = class_masses(objective, grounds.sample)
-        view = View(reader.encoding(grounds.profile), classes)
+        encoding = fit_encoding(spec, grounds.profile)
+        if classes is not None:
+            classes, masses = settle_classes(encoding, classes, masses)
+        view = View(encoding, classes)
         facts = Facts(view.encoding.width, masses, classes)
         rows = view.prepare(grounds.sample)
         try:

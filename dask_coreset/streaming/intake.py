@@ -2,104 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from dask_coreset.core.batch import Array, Batch, split_row_id
-from dask_coreset.core.errors import BadRowError, InputError
-from dask_coreset.core.source import Part, Reader, Source
+from dask_coreset.core.errors import BadRowError, InputError, StoreError
+from dask_coreset.core.source import Part
+from dask_coreset.core.tables import Cells, as_cells, decoded, is_number, is_text, with_column
+from dask_coreset.data import DataSource, DataSpec, Encoding, fit_encoding, merge_profiles, open_source, profile_rows
+from dask_coreset.data.features import TableEncoding, TableProfile
+from dask_coreset.data.features.matrix import all_finite
+from dask_coreset.data.spec import LAYOUT, listing, require_columns
+from dask_coreset.data.values import BOOLEAN, as_type, as_words, matches, value_type
 from dask_coreset.problems.objective import Objective
-from dask_coreset.sources import ReadOptions, open_source
-from dask_coreset.sources.matrices import all_finite
-from dask_coreset.sources.profiles import TableProfile
-from dask_coreset.sources.roles import listing
 from dask_coreset.streaming.given import Given
 from dask_coreset.streaming.summary import Extent, Summary
 from dask_coreset.streaming.timing import Timing, read_timestamps
 
+NUMBERS, TEXT, BOOLEANS = "a number", "text", "true or false"
+
 
 class RefusedRowError(InputError):
-    """A fault that leaving out one row of a chunk would mend."""
+    """A fault that leaving out one row of a chunk would mend. `columns` have words among their numbers."""
 
-    def __init__(self, message: str, fault: str = "", row: int = 0) -> None:
+    def __init__(self, message: str, fault: str = "", row: int = 0, columns: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.fault = fault
-        self.row = row
+        self.fault, self.row, self.columns = fault, row, columns
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """What the rows so far were like."""
 
-    reader: Reader
-    encoding: Any  # of all of them; it has their profile
-    shape: Batch  # no rows, but their columns and types
-    labels: str | None  # what the targets are, in words
+    encoding: Encoding  # of all of them; it has their profile and the roles of their columns
+    shape: Batch  # no rows, but their form
+    labels: frozenset[str]  # what the targets can be taken for
     plain: bool = False  # they are arrays that need no work but a copy
 
-    def _of(self, profile: Any) -> Layout:
-        """The layout for rows of this profile. Judging text takes milliseconds a column, so it waits for news."""
-        if isinstance(profile, TableProfile) and _outline(profile) == _outline(self.encoding.profile):
-            return replace(self, encoding=replace(self.encoding, profile=profile))
-        return replace(self, encoding=self.reader.encoding(profile))
+    @classmethod
+    def of(cls, rows: Batch, spec: DataSpec) -> Layout:
+        return cls(fit_encoding(spec, profile_rows(spec, rows)), rows.take(np.zeros(0, np.intp)), _labels(rows, spec))
 
-    def admit(self, rows: Batch, reader: Any) -> tuple[Layout, Batch]:
+    def admit(self, rows: Batch, spec: DataSpec) -> tuple[Layout, Batch]:
         """The layout with these rows too, and the rows in the stream's form."""
-        ours: Any = self.reader
-        if rows.table is not None and self.shape.table is not None and reader.target.column:
-            # A target that is given apart from a frame is named after its series, if it is one.
-            names = (
-                {reader.target.column: ours.target.column} if ours.target.column not in rows.table.schema.names else {}
-            )
-            rows = replace(rows, table=rows.table.rename_columns(names)) if names and ours.target.column else rows
-        if _columns(rows) != _columns(self.shape):
-            raise InputError(f"the batch has {_differences(rows, self.shape)}")
-        if rows.table is not None and set(reader.recipe.features) != set(ours.recipe.features):
-            mine, known = listing(reader.recipe.features), listing(ours.recipe.features)
-            raise InputError(f"the batch's features are {mine}, but the stream's are {known}")
-        if _labels(rows) != self.labels:
-            fault = f"the target is {_labels(rows) or 'absent'}, but was {self.labels or 'absent'} in earlier rows"
-            raise BadRowError(fault, int(rows.index[0]))
+        ours, labels = self.encoding.spec, _labels(rows, spec)
+        if fault := _difference(spec, ours):
+            raise InputError(f"the batch has {fault}")
+        if not (labels & self.labels or labels == self.labels):
+            now, before = (min(kinds, default="absent") for kinds in (labels, self.labels))
+            raise BadRowError(f"the target is {now}, but was {before} in earlier rows", int(rows.index[0]))
         if sparse.issparse(rows.X) != sparse.issparse(self.shape.X):
             rows = replace(rows, X=rows.X.toarray() if sparse.issparse(rows.X) else sparse.csr_array(rows.X))
-        profile = self.reader.merge_profiles([self.encoding.profile, self.reader.profile(rows)])
-        return replace(self._of(profile), shape=_typed(self.shape, rows)), rows
+        if isinstance(self.encoding, TableEncoding):
+            rows = replace(rows, table=_conformed(rows.table, self.encoding))
+        profile = merge_profiles(ours, [self.encoding.profile, profile_rows(ours, rows)])
+        # Judging text takes milliseconds a column, so it waits for news.
+        if isinstance(profile, TableProfile) and _outline(profile) == _outline(self.encoding.profile):
+            encoding: Any = self.encoding
+            encoding = replace(encoding, profile=profile)
+        else:
+            encoding = fit_encoding(ours, profile)
+        return replace(self, encoding=encoding, labels=labels | self.labels), rows
+
+    def reopened(self, given: DataSpec, store: object) -> Layout:
+        """A stored stream goes on with the roles that its columns have. Options that are given must agree with them."""
+        ours = self.encoding.spec
+        names = ("target", "weight", "exposure", "standardize", "features", "exclude")
+        spec = replace(ours, **{name: getattr(given, name) for name in names if getattr(given, name)})
+        if ours.columns and (given.features or given.exclude):
+            spec = replace(spec, features=given.features, exclude=given.exclude, columns=None)
+            others = {spec.target, spec.weight, spec.exposure}
+            left_out = set(ours.columns) - set(ours.inputs) - set(ours.exclude) if ours.features is None else set()
+            inputs = [
+                name for name in given.features or ours.columns if name not in (others | left_out) or given.features
+            ]
+            spec = replace(spec, columns=ours.columns, inputs=tuple(filter(spec.uses, inputs)))
+        fault = _difference(spec, ours)
+        if spec.weight != ours.weight or not {*given.categorical} & {*ours.roles} <= {*ours.categorical}:
+            fault = fault or "other weights or other categorical columns than the stream"
+        if fault:
+            raise StoreError(f"the store {store} has a stream with other settings: this one has {fault}")
+        # These tell how to read the rows to come, and change nothing for those that were accepted.
+        missing, dropping = (
+            tuple(dict.fromkeys((*ours.missing, *given.missing))),
+            ours.drop_missing_target or given.drop_missing_target,
+        )
+        return replace(
+            self, encoding=replace(self.encoding, spec=replace(ours, missing=missing, drop_missing_target=dropping))
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Intake:
     objective: Objective
     timing: Timing
-    options: ReadOptions
-    weight_column: str | None
+    spec: DataSpec  # as it was given
     timestamp_column: str | None
 
-    def open(self, given: Given) -> Source:
-        options, timestamp = self.options, self.timestamp_column
+    def spec_after(self, layout: Layout | None) -> DataSpec:
+        """What the next batch is read by: the roles that the columns have had so far, and this stream's options."""
+        if layout is None:
+            return self.spec
+        own = {name: getattr(self.spec, name) for name in (*LAYOUT, "chunk_rows", "storage_options")}
+        spec = layout.encoding.spec
+        return replace(spec, **own, predicts=self.spec.predicts, exclude=(*spec.exclude, *self.spec.exclude))
+
+    def open(self, given: Given, layout: Layout | None, options: Mapping[str, Any]) -> DataSource:
+        spec, timestamp = self.spec_after(layout).with_options(**options), self.timestamp_column
         if self.timing.timed != (timestamp is not None or given.timestamps is not None):
             raise InputError(
                 "a stream with a duration needs times: name their column with timestamp, or pass timestamps to update"
                 if self.timing.timed
                 else "timestamps need a stream that runs on time: give it a duration as window or half_life"
             )
-        if timestamp is not None and timestamp not in (options.features or ()):
-            options = replace(options, exclude=(*options.exclude, timestamp))
-        return open_source(
-            given.data,
-            given.y,
-            sample_weight=self.weight_column if given.sample_weight is None else given.sample_weight,
-            options=options,
-            needs_target=self.objective.needs_target,
-            classifies=self.objective.classifies,
-        )
+        if timestamp is not None and timestamp not in (*(spec.features or ()), *spec.exclude):
+            spec = replace(spec, exclude=(*spec.exclude, timestamp))
+        return open_source(given.data, given.y, sample_weight=given.sample_weight, spec=spec)
 
     def chunks(
-        self, source: Source, timestamps: Any, layout: Layout | None, position: int, now: float
+        self, source: DataSource, timestamps: Any, layout: Layout | None, position: int, now: float
     ) -> Iterator[tuple[int, Summary | None, Layout | None]]:
         """For each chunk its length, a checked copy of its rows that have weight, and the layout after it."""
         start = position
@@ -114,13 +141,14 @@ class Intake:
             rows = replace(chunk.take(present), index=present + position)
             try:
                 if len(rows):
-                    layout, rows = self._admit(source.reader, layout, rows)
+                    layout, rows = self._admit(source.spec, layout, rows)
                     summary = Summary.of(rows, self._clock(rows, timestamps, start, now))
                     now = max(now, summary.extent.last)
             except BadRowError as error:
                 if error.row_id < position:
                     raise InputError(f"row {error.row_id} of the stream: {error.fault}") from None
-                raise _located(source, BadRowError(error.fault, int(chunk.index[error.row_id - position]))) from None
+                error.row_id = int(chunk.index[error.row_id - position])
+                raise _located(source, error) from None
             yield len(chunk), summary, layout
             position += len(chunk)
 
@@ -150,17 +178,14 @@ class Intake:
         extent = Extent(len(X), position, position + len(X), float(position), position + len(X) - 1.0)
         return Summary(rows, index.astype(np.float64), extent) if all_finite(rows.X) else None
 
-    def _admit(self, reader: Reader, layout: Layout | None, rows: Batch) -> tuple[Layout, Batch]:
-        if layout is None:
-            layout = Layout(reader, reader.encoding(reader.profile(rows)), _typed(rows, rows), _labels(rows))
-        else:
-            layout, rows = layout.admit(rows, reader)
+    def _admit(self, spec: DataSpec, layout: Layout | None, rows: Batch) -> tuple[Layout, Batch]:
+        layout, rows = (Layout.of(rows, spec), rows) if layout is None else layout.admit(rows, spec)
         self.objective.check_targets(rows)
         if rows.table is None:  # a table's profile has looked at every value already
             numbers = layout.encoding.encode(rows).X
             rows = rows if rows.X.dtype.kind in "biuf" else replace(rows, X=rows.X.astype(numbers.dtype))
-        plain = rows.table is None and not sparse.issparse(rows.X) and layout.labels != "text"
-        bare = self.options == ReadOptions() and self.weight_column is None and not self.timing.timed
+        plain = rows.table is None and not sparse.issparse(rows.X) and TEXT not in layout.labels
+        bare = not (spec.inputs or spec.standardize or spec.drop_missing_target or self.timing.timed)
         return replace(layout, plain=plain and bare), rows
 
     def _clock(self, rows: Batch, timestamps: Any, start: int, now: float) -> Array:
@@ -171,11 +196,13 @@ class Intake:
         elif rows.table is None:
             raise InputError("timestamp names a column, but the batch has no named columns; pass timestamps to update")
         else:
-            times = rows.table[self.timestamp_column].to_pandas()
+            require_columns([self.timestamp_column or ""], rows.table.schema.names, "the batch")
+            column = rows.table[self.timestamp_column]
+            times = as_type(column, value_type(column, self.spec), self.spec).to_pandas()
         return read_timestamps(times, rows.index, now)
 
 
-def _needed(source: Source, part: Part) -> Any:
+def _needed(source: DataSource, part: Part) -> Any:
     if not part.needs:
         return ()
     from dask import base, threaded
@@ -184,8 +211,10 @@ def _needed(source: Source, part: Part) -> Any:
     return get(dict(source.graph), list(part.needs))
 
 
-def _located(source: Source, error: BadRowError) -> RefusedRowError:
-    return RefusedRowError(str(source.locate(error)), error.fault, split_row_id(error.row_id)[1])
+def _located(source: DataSource, error: BadRowError) -> RefusedRowError:
+    return RefusedRowError(
+        str(source.locate(error)), error.fault, split_row_id(error.row_id)[1], getattr(error, "columns", ())
+    )
 
 
 def _vector(values: Any, length: int) -> Array | None:
@@ -197,39 +226,45 @@ def _vector(values: Any, length: int) -> Array | None:
     return values if values.shape == (length,) and (kind in "biu" or (kind == "f" and all_finite(values))) else None
 
 
-def _outline(profile: TableProfile) -> tuple[Any, ...]:
+def _outline(profile: Any) -> tuple[Any, ...]:
     words = {name: len(found.values) for name, found in profile.words.items()}
     numbers = (profile.numbers > 0).tolist(), profile.unique.any() and profile.rows
-    return profile.rows.bit_length(), words, numbers, profile.unusable, profile.lacking
+    return profile.rows.bit_length(), words, numbers, profile.unusable, profile.lacking, profile.types
 
 
-def _columns(rows: Batch) -> int | set[str]:
-    return rows.X.shape[1] if rows.table is None else set(rows.table.column_names)
+def _difference(new: DataSpec, old: DataSpec) -> str | None:
+    """How the meaning of a batch's columns differs from the stream's."""
+    if new.columns and old.columns and set(new.inputs) != set(old.inputs):
+        found = {"the new column": set(new.inputs) - set(old.inputs), "no column": set(old.inputs) - set(new.inputs)}
+        words = [f"{what} {listing(sorted(names))}" for what, names in found.items() if names]
+        return f"{' and '.join(words)} among its features, unlike the stream"
+    if bool(new.columns) != bool(old.columns) or new.meaning()["features"] != old.meaning()["features"]:
+        now, before = ("named columns" if spec.columns else spec.meaning()["features"] for spec in (new, old))
+        return f"{now}, but the stream has {before}"
+    changed = [(name, value) for name, value in old.meaning().items() if new.meaning()[name] != value]
+    return next((f"{name}={new.meaning()[name]!r}, but the stream has {value!r}" for name, value in changed), None)
 
 
-def _differences(rows: Batch, shape: Batch) -> str:
-    new, old = _columns(rows), _columns(shape)
-    if isinstance(new, set) and isinstance(old, set):
-        found = {"the new column": sorted(new - old), "no column": sorted(old - new)}
-        return (
-            " and ".join(f"{what} {listing(names)}" for what, names in found.items() if names) + ", unlike the stream"
-        )
-    words = [f"{columns} columns" if isinstance(columns, int) else "named columns" for columns in (new, old)]
-    return f"{words[0]}, but the stream has {words[1]}"
+def _labels(rows: Batch, spec: DataSpec) -> frozenset[str]:
+    if rows.y is None:
+        return frozenset()
+    if rows.table is None or spec.columns is None or spec.predicts != "classes":
+        return frozenset([TEXT if isinstance(rows.y[0], str) and spec.columns is None else NUMBERS])
+    column = rows.table[spec.target]
+    column = column if isinstance(column.type, Cells) else decoded(column)
+    kind = value_type(column, spec)
+    booleans = kind == pa.bool_() or (is_text(kind) and matches(as_words(pc.unique(decoded(column))), BOOLEAN).any())
+    kinds = {NUMBERS: not is_text(kind), TEXT: is_text(column.type), BOOLEANS: booleans}
+    return frozenset(name for name, holds in kinds.items() if holds)
 
 
-def _labels(rows: Batch) -> str | None:
-    return None if rows.y is None else "text" if isinstance(rows.y[0], str) else "a number"
-
-
-def _typed(shape: Batch, rows: Batch) -> Batch:
-    """No rows, of the new ones' form. A column keeps the first type in which it had a value."""
-    empty = rows.take(np.zeros(0, np.intp))
-    if rows.table is None or shape.table is None:
-        return empty
-    known = {} if shape is rows else {field.name: field.type for field in shape.table.schema if field.type != pa.null()}
-    fields = [
-        (name, known.get(name, pa.null() if rows.table[name].null_count == len(rows) else rows.table[name].type))
-        for name in shape.table.column_names
-    ]
-    return replace(empty, table=pa.schema(fields).empty_table())
+def _conformed(table: pa.Table, encoding: TableEncoding) -> pa.Table:
+    """A batch may by chance hold only numbers in a column of categories, or only booleans in one of numbers."""
+    for category in encoding.categories:
+        if is_number(table.schema.field(category.name).type) and category.name not in encoding.spec.categorical:
+            table = with_column(table, category.name, as_cells(table[category.name]))
+    for number in encoding.numbers:
+        column = table[number.name]
+        if not is_number(column.type) and 0 <= number.mean <= 1 and value_type(column, encoding.spec) == pa.bool_():
+            table = with_column(table, number.name, as_type(column, pa.int8(), encoding.spec))
+    return table

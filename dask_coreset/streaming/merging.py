@@ -13,9 +13,8 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.randomness import resolve_seed
+from dask_coreset.data import merge_encodings
 from dask_coreset.results import Coreset, load
-from dask_coreset.sources import merge_encodings
-from dask_coreset.sources.matrices import MatrixEncoding
 from dask_coreset.store.layout import differences
 from dask_coreset.streaming.finishing import finish
 from dask_coreset.streaming.shards import place_shards
@@ -46,7 +45,9 @@ def merge(
         size=max(part.settings.size for part in parts) if size is None else size,
         seed=first.settings.seed if random_state is None else resolve_seed(random_state),
     )
-    rows = Batch.concat([replace(_raw(part), index=index) for part, index in zip(parts, indices, strict=True)])
+    rows = Batch.concat(
+        [replace(part.encoding.decode(part.rows), index=index) for part, index in zip(parts, indices, strict=True)]
+    )
     merged = finish(rows, encoding, first.objective, settings, input_rows, {"merged": len(parts), "positions": length})
     inherited = (shortfall for part in parts if part.solution is not None for shortfall in part.shortfalls)
     shortfalls = (*merged.shortfalls, *(f"in a merged coreset, {shortfall}" for shortfall in dict.fromkeys(inherited)))
@@ -66,7 +67,7 @@ def _check_alike(parts: Sequence[Any]) -> None:
 
 
 def _nature(coreset: Coreset) -> dict[str, Any]:
-    target = coreset.encoding.describe().get("target", {}).get("column")
+    target = coreset.encoding.spec.meaning()["target"]
     text = None if coreset.y is None else isinstance(coreset.y[0], str)
     return {"problem": coreset.objective.describe(), "target": target, "target is text": text}
 
@@ -79,9 +80,3 @@ def _place_end_to_end(parts: Sequence[Coreset]) -> tuple[list[Array], int]:
     return [part.indices + start for part, start in zip(parts, lengths.cumsum() - lengths, strict=True)], int(
         lengths.sum()
     )
-
-
-def _raw(coreset: Coreset) -> Batch:
-    """The rows as they were before their own encoding, which knows only their share of the input."""
-    rows, encoding = coreset.rows, coreset.encoding
-    return encoding.decode(rows) if isinstance(encoding, MatrixEncoding) else replace(rows, X=np.empty((len(rows), 0)))

@@ -1,4 +1,4 @@
-"""A stream's state in its store: format 1. Only plain values, arrays and tables, under names of the format's own."""
+"""A stream's state in its store: format 2. Only plain values, arrays and tables, under names of the format's own."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dask_coreset.core.batch import Batch
-from dask_coreset.sources import reader_for, restore_encoding
-from dask_coreset.sources.matrices import MatrixEncoding
-from dask_coreset.sources.profiles import TableProfile
+from dask_coreset.core.tables import without_unused_values
+from dask_coreset.data import DataSpec, restore_encoding
+from dask_coreset.data.features import MatrixProfile, TableProfile
+from dask_coreset.store.migrations import cells_decimal, upgrade_encoding, upgrade_profile, upgrade_rows
 from dask_coreset.store.stream import StreamStore, new_key
 from dask_coreset.streaming.budget import Budget
 from dask_coreset.streaming.buffer import Buffer
@@ -29,13 +29,14 @@ class Archive:
 
     def __init__(self, store: StreamStore) -> None:
         self._store = store
+        self._old_decimal: str | None = None  # of the text files behind parts of format 1
         self._written: dict[Summary | Grounds, str] = {}  # what the last commit has besides nodes
 
     def put(self, key: str, summaries: Sequence[Summary]) -> None:
         self._store.put(key, [_pack_summary(summary) for summary in summaries])
 
     def get(self, key: str) -> list[Summary]:
-        return [_unpack_summary(record) for record in self._store.get(key)]
+        return [self._unpack_summary(record) for record in self._store.get(key)]
 
     def commit(self, state: State, notes: dict[str, Any]) -> None:
         """`notes` is JSON that is committed with the rows."""
@@ -58,7 +59,8 @@ class Archive:
             record |= {
                 "encoding": layout.encoding.describe(),
                 "shape": _pack_rows(layout.shape),
-                "labels": layout.labels,
+                "labels": sorted(layout.labels),
+                "old_decimal": self._old_decimal,
                 "budget": [budget.piece, budget.node, budget.top, budget.leaf],
                 "roots": {bucket: list(map(_pack_node, nodes)) for bucket, nodes in tree.growth.roots.items()},
                 "guide": None if grounds is None else self._written[grounds],
@@ -67,19 +69,22 @@ class Archive:
         nodes = [key for root in ([] if tree is None else tree.roots) for key in root.keys()]  # noqa: SIM118
         self._store.commit(record, [*self._written.values(), *nodes], buffer.position > 0)
 
-    def restore(self, state: State) -> dict[str, Any]:
+    def restore(self, state: State, given: DataSpec) -> dict[str, Any]:
         """Bring a new state to the last commit, and give that commit's notes."""
         record = self._store.last_commit()
         if record is None:
             return {}
+        self._old_decimal = record.get("old_decimal", cells_decimal(record.get("encoding", {})))
         self._written = {self.get(key)[0]: key for key in record["blocks"]}
         leaf, blocks = record["leaf"], [block for block in self._written if isinstance(block, Summary)]
         state.buffer = Buffer(record["position"], record["now"], leaf["start"], leaf["opened"], blocks, leaf["edges"])
         batches = record["batches"].to_pydict()
         state.batches = dict(zip(batches["id"], map(tuple, batches["span"]), strict=True))
         if "encoding" in record:
-            encoding = restore_encoding(record["encoding"])
-            layout = Layout(reader_for(encoding), encoding, _unpack_rows(record["shape"]), record["labels"])
+            encoding = restore_encoding(upgrade_encoding(record["encoding"], record["shape"]["table"]))
+            labels = record["labels"] if isinstance(record["labels"], list) else filter(None, [record["labels"]])
+            layout = Layout(encoding, self._unpack(record["shape"], None)[0], frozenset(labels))
+            layout = layout.reopened(given, self._store.folder)
             roots = {bucket: tuple(map(_unpack_node, nodes)) for bucket, nodes in record["roots"].items()}
             summaries = {node.key: self.get(node.key)[0] for nodes in roots.values() for node in nodes}
             steering = Steering(self._read_grounds(record["guide"]), record["headroom"])
@@ -101,36 +106,36 @@ class Archive:
         if key is None:
             return None
         record = self._store.get(key)
-        sample, profile = _unpack_rows(record["rows"]), _unpack_profile(record["profile"])
-        grounds = Grounds(sample, profile, record["now"], record["position"])
+        grounds = Grounds(*self._unpack(record["rows"], record["profile"]), record["now"], record["position"])
         self._written[grounds] = key
         return grounds
+
+    def _unpack_summary(self, record: dict[str, Any]) -> Summary:
+        rows, profile = self._unpack(record["rows"], record["profile"])
+        return Summary(rows, np.full(len(rows), record["clock"]), Extent(*record["extent"]), record["whole"], profile)
+
+    def _unpack(self, rows: dict[str, Any], profile: dict[str, Any] | None) -> tuple[Batch, Any]:
+        """Rows and their profile. Parts never change, so a store may hold those of format 1 for good."""
+        found: Any = None
+        table = rows["table"]
+        if profile is not None and "table" in profile:
+            found = TableProfile.restore(upgrade_profile(profile["table"], table, self._old_decimal))
+        elif profile is not None and profile["matrix"]["profile"] is not None:
+            found = MatrixProfile.restore(profile["matrix"]["profile"])
+        if table is not None and "format" not in rows:
+            table = upgrade_rows(table, self._old_decimal)
+        return Batch(rows["X"], rows["y"], rows["weights"], rows["positions"], table), found
 
 
 def _pack_profile(profile: Any) -> Any:
     if isinstance(profile, TableProfile):
         return {"table": profile.describe()}
-    return {"matrix": MatrixEncoding(0, profile).describe()}
-
-
-def _unpack_profile(record: dict[str, Any]) -> Any:
-    if "table" in record:
-        return TableProfile.restore(record["table"])
-    return MatrixEncoding.restore(record["matrix"]).profile
+    return {"matrix": {"profile": profile and profile.describe()}}
 
 
 def _pack_rows(rows: Batch) -> dict[str, Any]:
-    table = rows.table
-    for position, field in enumerate(() if table is None else table.schema):
-        if table is not None and pa.types.is_dictionary(field.type):
-            # Its dictionary may have the words of rows that are gone.
-            used = pc.dictionary_encode(table[position].cast(field.type.value_type))
-            table = table.set_column(position, field, used.cast(field.type))
-    return {"X": rows.X, "y": rows.y, "weights": rows.weights, "positions": rows.index, "table": table}
-
-
-def _unpack_rows(record: dict[str, Any]) -> Batch:
-    return Batch(record["X"], record["y"], record["weights"], record["positions"], record["table"])
+    table = None if rows.table is None else without_unused_values(rows.table)
+    return {"X": rows.X, "y": rows.y, "weights": rows.weights, "positions": rows.index, "table": table, "format": 2}
 
 
 def _pack_extent(extent: Extent) -> list[float]:
@@ -145,12 +150,6 @@ def _pack_summary(summary: Summary) -> dict[str, Any]:
         "whole": summary.whole,
         "profile": _pack_profile(summary.profile),
     }
-
-
-def _unpack_summary(record: dict[str, Any]) -> Summary:
-    rows = _unpack_rows(record["rows"])
-    clock = np.full(len(rows), record["clock"])
-    return Summary(rows, clock, Extent(*record["extent"]), record["whole"], _unpack_profile(record["profile"]))
 
 
 def _pack_node(node: Node) -> list[Any]:

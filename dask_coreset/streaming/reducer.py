@@ -11,7 +11,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Reader
+from dask_coreset.data import DataSpec, fit_encoding, merge_profiles, profile_rows
 from dask_coreset.problems.objective import Objective
 from dask_coreset.streaming.budget import Budget
 from dask_coreset.streaming.guide import Grounds, Guide, class_masses, draw_sample
@@ -30,7 +30,7 @@ class Reducer:
     objective: Objective  # unbound
     settings: Settings
     timing: Timing
-    reader: Reader
+    spec: DataSpec
     budget: Budget
 
     def gather(self, summaries: Sequence[Summary], now: float) -> Batch:
@@ -38,12 +38,13 @@ class Reducer:
         return Batch.concat([summary.weighted(self.timing, now) for summary in summaries])
 
     def profile(self, summaries: Sequence[Summary]) -> Any:
-        return self.reader.merge_profiles(
-            [self.reader.profile(summary.rows) if summary.whole else summary.profile for summary in summaries]
+        return merge_profiles(
+            self.spec,
+            [profile_rows(self.spec, summary.rows) if summary.whole else summary.profile for summary in summaries],
         )
 
     def guide(self, grounds: Grounds) -> Guide:
-        return Guide.fit(self.objective, self.settings, self.reader, grounds)
+        return Guide.fit(self.objective, self.settings, self.spec, grounds)
 
     def shrink(self, summaries: Sequence[Summary], capacity: int, guide: Guide | None, now: float) -> Summary:
         """One summary for several. It is whole if they all fit in `capacity` rows, and needs a guide if not."""
@@ -104,7 +105,7 @@ class Steering:
         self.headroom = self.headroom | {label: self.headroom.get(label, 0) - mass for label, mass in arrived.items()}
         if min(self.headroom.values()) < 0 or now - self.grounds.now >= reducer.timing.turnover:
             return True
-        profile = reducer.reader.merge_profiles([self.grounds.profile, reducer.profile([leaf])])
+        profile = merge_profiles(reducer.spec, [self.grounds.profile, reducer.profile([leaf])])
         return not self._encodes(reducer, profile)
 
     def renew(self, reducer: Reducer, summaries: Sequence[Summary], now: float, position: int) -> None:
@@ -127,7 +128,7 @@ class Steering:
         """Whether the guide has every column that rows of this profile have."""
         guide = self.current(reducer)
         assert guide is not None
-        old, new = guide.view.encoding, reducer.reader.encoding(profile)
+        old, new = guide.view.encoding, fit_encoding(reducer.spec, profile)
         return (old.width, old.feature_names) == (new.width, new.feature_names)
 
 

@@ -21,7 +21,8 @@ from dask_coreset.core.batch import Array, Batch, row_ids, split_row_id
 from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Encoding, Part, Reader, Source
+from dask_coreset.core.source import Part, Reader
+from dask_coreset.data import DataSource
 from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.streaming.finishing import Build, build_even_unsolved
@@ -46,19 +47,10 @@ class _ShardReader:
         mine = keyed_rng(0, "shard", number).permutation(len(batch)) % self.ways == share
         return batch.with_weights(batch.weights * mine)
 
-    def profile(self, batch: Batch) -> Any:
-        return self.whole.profile(batch)
-
-    def merge_profiles(self, profiles: Sequence[Any]) -> Any:
-        return self.whole.merge_profiles(profiles)
-
-    def encoding(self, profile: Any) -> Encoding:
-        return self.whole.encoding(profile)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _ShardSource(Source):
-    whole: Source
+class _ShardSource(DataSource):
+    whole: DataSource
     chunks: Sequence[int]
 
     def locate(self, error: BadRowError) -> InputError:
@@ -67,7 +59,7 @@ class _ShardSource(Source):
 
 
 def build_shard(
-    source: Source,
+    source: DataSource,
     objective: Objective,
     settings: Settings,
     *,
@@ -80,14 +72,14 @@ def build_shard(
     ways = count if small else -(-count // len(source.parts))
     shares = [divmod(unit, ways) for unit in range(number, len(source.parts) * ways, count)]
     chunks = [chunk for chunk, _ in shares]
-    reader = _ShardReader(source.reader, shares, ways)
-    identity = partial(_identity, source, number, count)
-    mine = _ShardSource([source.parts[c] for c in chunks], reader, identity, source.graph, whole=source, chunks=chunks)
+    reader, identity = _ShardReader(source.reader, shares, ways), partial(_identity, source, number, count)
+    own: dict[str, Any] = {"parts": [source.parts[chunk] for chunk in chunks], "reader": reader, "identity": identity}
+    mine = _ShardSource(**vars(source) | own, whole=source, chunks=chunks)
     coreset = build_even_unsolved(run, mine, objective, settings)
     assert coreset.chunk_rows is not None
     record = {"number": number, "count": count, "input": _fingerprint(source), "chunks": chunks}
     record |= {"chunk_rows": coreset.chunk_rows.tolist(), "placed": source.rows is not None}
-    coreset = replace(coreset, ranking=None, provenance={"shard": record})
+    coreset = replace(coreset, ranking=None, provenance={**coreset.provenance, "shard": record})
     if source.rows is None:  # until the shards meet, nobody knows how many rows the others' chunks have
         return coreset
     index = _place(coreset.indices, record, np.array([part.rows for part in source.parts]))
@@ -134,9 +126,9 @@ def _checked(shard: Any) -> tuple[int, int]:
     return int(shard[0]), int(shard[1])
 
 
-def _identity(source: Source, number: int, count: int) -> dict[str, Any]:
+def _identity(source: DataSource, number: int, count: int) -> dict[str, Any]:
     return {**source.identity(), "shard": f"{number}/{count}"}
 
 
-def _fingerprint(source: Source) -> str:
+def _fingerprint(source: DataSource) -> str:
     return hashlib.sha256(json.dumps([source.identity(), len(source.parts)], sort_keys=True).encode()).hexdigest()

@@ -12,6 +12,7 @@ import numpy as np
 
 from dask_coreset import runtime
 from dask_coreset.core.settings import Settings
+from dask_coreset.data import fit_encoding
 from dask_coreset.problems.objective import Objective
 from dask_coreset.streaming.budget import Budget
 from dask_coreset.streaming.buffer import Buffer
@@ -40,7 +41,7 @@ class State:
         return vars(self)
 
     def plant(self, layout: Layout, budget: Budget) -> Tree:
-        reducer = Reducer(self.objective, self.settings, self.timing, layout.reader, budget)
+        reducer = Reducer(self.objective, self.settings, self.timing, layout.encoding.spec, budget)
         self.layout, self.tree = layout, Tree(reducer, self._shelf, self._workers)
         return self.tree
 
@@ -100,7 +101,7 @@ class State:
             self.buffer.forget(positions)
             left = [*self.tree.summaries(), *self.buffer.blocks]
             if left:  # the columns' statistics and categories must not tell of the batch either
-                encoding = self.layout.reader.encoding(self.tree.reducer.profile(left))
+                encoding = fit_encoding(self.layout.encoding.spec, self.tree.reducer.profile(left))
                 self.layout = replace(self.layout, encoding=encoding)
             else:
                 self.layout = self.tree = None

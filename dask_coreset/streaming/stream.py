@@ -10,20 +10,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
-import pyarrow as pa
-
 from dask_coreset import runtime
 from dask_coreset.core.errors import CoresetError, InputError, StoreError
-from dask_coreset.core.source import Source
+from dask_coreset.data import DataSource, DataSpec, fit_encoding, is_one_shot
 from dask_coreset.loop.options import split_options
 from dask_coreset.problems import resolve
 from dask_coreset.results import Coreset
-from dask_coreset.sources import ReadOptions, is_one_shot
 from dask_coreset.store.folder import Folder
 from dask_coreset.store.stream import StreamStore
 from dask_coreset.streaming.finishing import finish
 from dask_coreset.streaming.given import as_batch, batch_name, batches_of, check_replay
-from dask_coreset.streaming.intake import Intake
+from dask_coreset.streaming.intake import Intake, Layout
 from dask_coreset.streaming.records import Archive
 from dask_coreset.streaming.state import State
 from dask_coreset.streaming.summary import Extent
@@ -65,7 +62,10 @@ class Stream:
             raise InputError("sample_weight and timestamp must name columns; give values to update, batch by batch")
         objective, timing = resolve(problem), Timing.of(window, half_life, timestamp is not None)
         settings, reading = split_options(random_state, size=size, method=method, **options)
-        self._intake = Intake(objective, timing, reading, sample_weight, timestamp)
+        spec = replace(reading.for_problem(objective.needs_target, objective.classifies), weight=sample_weight)
+        if timestamp is not None and timestamp not in (*(spec.features or ()), *spec.exclude):
+            spec = replace(spec, exclude=(*spec.exclude, timestamp))
+        self._intake = Intake(objective, timing, spec, timestamp)
         self._lock = threading.RLock()
         self._archive: Archive | None = None
         self.position: dict[str, Any] = {}
@@ -81,7 +81,7 @@ class Stream:
             self._state = State(objective, settings, timing, self._archive, runtime.find_client(client))
             stack.callback(self._state.close)
             if self._archive is not None:
-                self.position = self._archive.restore(self._state)
+                self.position = self._archive.restore(self._state, spec)
             # A stream that is dropped without `close` commits nothing more, but lets go of its store and its thread.
             self._release = weakref.finalize(self, stack.pop_all().close)
 
@@ -101,14 +101,14 @@ class Stream:
         return self._archive is not None
 
     @property
-    def options(self) -> ReadOptions:
-        return self._intake.options
+    def spec(self) -> DataSpec:
+        """What the next batch is read by."""
+        return self._intake.spec_after(self.layout)
 
     @property
-    def schema(self) -> pa.Schema | None:
-        """The columns of a stream of tables, once it has rows."""
-        layout = self._state.layout
-        return None if layout is None or layout.shape.table is None else layout.shape.table.schema
+    def layout(self) -> Layout | None:
+        """What the rows so far were like, once there are any."""
+        return self._state.layout
 
     def update(
         self,
@@ -138,11 +138,13 @@ class Stream:
             if not options and (plain := self._intake.copy_plain(given, state.layout, start)):
                 state.take(len(plain.rows), plain, state.layout)
             else:
-                intake = self._intake_with(options)
+                intake = self._intake
                 if is_one_shot(given.data):
-                    self._take_many(intake, ((intake.open(item), None) for item in batches_of(given)), name)
-                elif len((source := intake.open(given)).parts) > 1:
-                    self._take_many(intake, [(source, timestamps)], name)
+                    self._take_many(
+                        ((intake.open(item, state.layout, options), None) for item in batches_of(given)), name
+                    )
+                elif len((source := intake.open(given, state.layout, options)).parts) > 1:
+                    self._take_many([(source, timestamps)], name)
                 else:
                     state.take(*next(intake.chunks(source, timestamps, state.layout, start, state.buffer.now)))
             state.mark(start, name)
@@ -152,7 +154,7 @@ class Stream:
     def check(self, data: Any, y: Any = None) -> None:
         """Raise what `update` would, without taking anything in."""
         with self._lock:
-            source, state = self._intake.open(as_batch(data, y, None)), self._state
+            source, state = self._intake.open(as_batch(data, y, None), self.layout, {}), self._state
             for _ in self._intake.chunks(source, None, state.layout, self.rows, state.buffer.now):
                 pass
 
@@ -174,7 +176,7 @@ class Stream:
                 raise InputError(f"the stream has no rows{' that are known to lie in this range' if ranged else ''}")
             reducer, covered = state.tree.reducer, Extent.union(summary.extent for summary in summaries)
             rows = reducer.gather(summaries, covered.last if last is not None else state.buffer.now)
-            encoding = reducer.reader.encoding(reducer.profile(summaries))
+            encoding = fit_encoding(reducer.spec, reducer.profile(summaries))
             span: dict[str, Any] = {"rows": covered.count, "start": covered.start, "stop": covered.stop}
             span |= {"first": timing.show(covered.first), "last": timing.show(covered.last)} if timing.timed else {}
             provenance = {"covered": span, "positions": self.rows}
@@ -223,25 +225,15 @@ class Stream:
     def __repr__(self) -> str:
         return f"<Stream rows: {self.rows:,}, size: {self._state.settings.size:,}>"
 
-    def _take_many(self, intake: Intake, sources: Iterable[tuple[Source, Any]], name: str | None) -> None:
+    def _take_many(self, sources: Iterable[tuple[DataSource, Any]], name: str | None) -> None:
         state = self._state
         with state.all_or_nothing():
             if name is not None and self.stored:  # its first leaves are sealed before its end is known
                 state.buffer.edges.append(self.rows)
             for source, timestamps in sources:
-                for chunk in intake.chunks(source, timestamps, state.layout, self.rows, state.buffer.now):
+                for chunk in self._intake.chunks(source, timestamps, state.layout, self.rows, state.buffer.now):
                     state.take(*chunk)
                     state.seal()
-
-    def _intake_with(self, options: dict[str, Any]) -> Intake:
-        if not options:
-            return self._intake
-        try:
-            return replace(self._intake, options=replace(self.options, **options))
-        except TypeError:
-            raise InputError(
-                f"update takes only options for reading, such as target; got {', '.join(options)}"
-            ) from None
 
     def _check_open(self) -> None:
         if not self._release.alive:

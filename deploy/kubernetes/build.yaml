@@ -18,7 +18,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: build
-          image: dask-coreset:0.1.0
+          image: dask-coreset:0.2.0
           command: [dask-coreset, build, /data/trips, --target, tipped, --problem, logistic, --seed, "0",
                     --scheduler, "tcp://coreset-scheduler:8786",
                     --store, /data/run.zarr, --output, /data/coreset.parquet]

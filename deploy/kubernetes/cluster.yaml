@@ -55,7 +55,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: scheduler
-          image: dask-coreset:0.1.0
+          image: dask-coreset:0.2.0
           command: [dask, scheduler, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           resources:
             requests: {cpu: "1", memory: 2Gi}
@@ -81,7 +81,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: worker
-          image: dask-coreset:0.1.0
+          image: dask-coreset:0.2.0
           command: [dask, worker, "tcp://coreset-scheduler:8786", --nthreads, "2", --memory-limit, 4GiB,
                     --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           resources:

@@ -1,5 +1,4 @@
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import dask_coreset as dc
 from dask_coreset.cli import main
-from dask_coreset.sources import ReadOptions
+from dask_coreset.data import OPTIONS as READING
 
 OPTIONS = "--target tipped --problem logistic --size 50 --seed 1"
 BUILD = f"build trips {OPTIONS}"
@@ -33,7 +32,7 @@ def test_several_inputs_are_read_as_one(cli, trips):
 def test_every_read_option_has_a_flag():
     flags = {parameter.name for parameter in main.get_command(None, "build").params}
     renamed = {"storage_options": "storage_option"}
-    assert {renamed.get(field.name, field.name) for field in fields(ReadOptions)} <= flags
+    assert {renamed.get(name, name) for name in READING} <= flags
 
 
 def test_text_options_and_weights_reach_the_reader(cli, trips):

@@ -63,6 +63,7 @@ def test_columns_keep_their_types_and_raise_no_warning(rows, tmp_path):
         coreset = build(frame, target="label", exclude="when")
         coreset.model.predict(frame)
     expected = frame.iloc[coreset.indices].reset_index(drop=True)
+    expected["grade"] = expected["grade"].cat.remove_unused_categories()  # no row that is shown has a 9
     for other in (coreset, *copies(coreset, tmp_path)):
         pd.testing.assert_frame_equal(other.to_frame()[frame.columns], expected)
 

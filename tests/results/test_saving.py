@@ -11,7 +11,8 @@ from sklearn.linear_model import Ridge
 
 import dask_coreset as dc
 from dask_coreset.problems.registry import NAMES, resolve
-from dask_coreset.results.saving import from_bytes, to_bytes
+from dask_coreset.results import saving
+from dask_coreset.results.saving import to_bytes
 from dask_coreset.store import saved
 
 KEPT = Path(__file__).parent / "formats"
@@ -20,6 +21,10 @@ KEPT = Path(__file__).parent / "formats"
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "coreset.parquet"
+
+
+def from_bytes(content, name):
+    return dc.Coreset(**vars(saving.from_bytes(content, name)))
 
 
 def assert_same(loaded, coreset):
@@ -86,8 +91,8 @@ def test_columns_of_rarer_types_come_back(frame, path):
     assert all(list(map(str, loaded[name])) == list(map(str, table[name])) for name in ("bin", "day", "wait"))
     assert list(loaded["list"][0]) == [1, 2]
 
-    with pytest.raises(dc.StoreError, match="'empty'"):
-        dc.build(table.assign(empty=[{}] * 20), target="label", features=["a"], problem="logistic").save(path)
+    dc.build(table.assign(empty=[{}] * 20), target="label", features=["a"], problem="logistic").save(path)
+    assert set(dc.load(path).to_frame()["empty"]) == {"{}"}  # as text, since Parquet lacks the type
 
 
 def test_a_loaded_coreset_saves_again(of_frame):

@@ -104,11 +104,16 @@ def test_a_file_cut_short_during_a_run_is_named_and_the_run_resumes_once_it_is_w
 def test_the_estimate_is_near_what_a_build_stores(frame, folder, tmp_path):
     estimate = jobs.estimate(*prepare_build(folder, **OPTIONS, random_state=0, max_rounds=2), store=tmp_path / "store")
     assert not list(tmp_path.iterdir())
-    coreset = build(folder, store=tmp_path / "store", max_rounds=2)
+    held = []
+
+    def measure(progress):
+        held.append([file.stat().st_size if file.is_file() else 0 for file in tmp_path.rglob("*")])
+
+    with dask.config.set(num_workers=1):
+        coreset = build(folder, store=tmp_path / "store", max_rounds=2, progress=measure)
     assert (estimate.rows, estimate.chunks, estimate.passes) == (40_000, 16, coreset.passes)
-    files = list(tmp_path.rglob("*"))
-    assert 0.5 < estimate.files / len(files) < 2
-    assert 0.5 < estimate.scratch_bytes / sum(file.stat().st_size for file in files if file.is_file()) < 3
+    assert 0.5 < estimate.files / max(map(len, held)) < 2
+    assert 0.5 < estimate.scratch_bytes / max(map(sum, held)) < 3
     for part in range(2):
         frame[: 2000 * (part + 1)].to_csv(tmp_path / f"{part}.csv", index=False)
     estimate = jobs.estimate(*prepare_build(str(tmp_path / "*.csv"), **OPTIONS, random_state=0))

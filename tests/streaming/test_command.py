@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 import dask_coreset as dc
 from dask_coreset.cli import main
-from dask_coreset.sources import ReadOptions
+from dask_coreset.data import DataSpec
+from dask_coreset.data.records import Records
 from dask_coreset.streaming.feeds import FolderFeed, PipeFeed, Rejects, Screen
-from dask_coreset.streaming.feeds.lines import Lines
 
 OPTIONS = ["--problem", "logistic", "--target", "label", "--size", "50", "--store", "store", "-o", "out.parquet"]
 
@@ -121,10 +121,11 @@ def test_malformed_csv_records_are_set_aside_with_reasons(screen):
     frame = pipe(screen, text)
 
     np.testing.assert_array_equal(frame["a"], [1, 5, np.nan, 8])
-    assert frame["city"].fillna("").tolist() == ["x;\r\ny", "", "x", "x"]
+    assert frame["city"].fillna("").tolist() == ["x;\r\ny", "NA", "x", "x"]
+    assert "city (missing)" in screen.stream.coreset().encoding.feature_names
     assert frame["label"].tolist() == [0, 1, 0, 1]
     reasons = {int(line["where"].split()[-1]): line["reason"] for line in rejected()}
-    expected = {4: "2 fields", 5: "'oops'", 6: "missing", 8: "infinite", 9: "end of data", 12: "'maybe'", 14: "text"}
+    expected = {4: "2 values", 5: "'oops'", 6: "missing", 8: "infinite", 9: "never closed", 12: "'maybe'", 14: "text"}
     assert reasons.keys() == expected.keys() and all(word in reasons[line] for line, word in expected.items())
 
 
@@ -142,10 +143,9 @@ def test_malformed_json_records_are_set_aside(screen):
 
 def test_text_may_be_cut_anywhere():
     text = 'a,b\n1,"é\n""x"""\n2,y\n3,z'.encode()
-    lines = Lines("text", ReadOptions())
-    records = [record for byte in [*(bytes([byte]) for byte in text), b""] for record in lines.feed(byte)]
-
-    assert [record.values["b"] for record in records] == ['é\n"x"', "y", "z"]
+    records = Records("text", DataSpec())
+    parsed = [records.feed(byte, not byte) for byte in [*(bytes([byte]) for byte in text), b""]]
+    assert [cell for part in parsed if part for cell in part.table["b"].to_pylist()] == ['é\n"x"', "y", "z"]
 
 
 def test_standard_input_resumes_only_when_told_to(screen, frames):

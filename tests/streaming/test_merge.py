@@ -51,7 +51,7 @@ def test_shards_of_uncounted_text_keep_identities_classes_and_categories(count, 
     (tmp_path / "in").mkdir()
     for number, rows in enumerate(np.split(np.arange(3000), [700, 1900])):
         frame.loc[rows].to_csv(f"in/{number}.csv", index=False)
-    monkeypatch.setattr("dask_coreset.sources.pieces.TEXT_CHUNK_BYTES", 1 << 10)
+    monkeypatch.setattr("dask_coreset.data.pieces.TEXT_CHUNK_BYTES", 1 << 10)
 
     def run(line):
         result = CliRunner().invoke(main, line.split(), catch_exceptions=False)

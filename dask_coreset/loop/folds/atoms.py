@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.steps import Chunk, Done, Pass, Scan, Step
+from dask_coreset.core.tables import decoded
 from dask_coreset.loop.labels import label_codes
 from dask_coreset.loop.survey import Survey, View
 
@@ -171,7 +172,7 @@ class RollScan:
         if self.group_column is not None:
             if batch.table is None or self.group_column not in batch.table.column_names:
                 raise InputError(f"groups={self.group_column!r} is not the name of a column")
-            groups = batch.table[self.group_column].to_pandas().to_numpy()
+            groups = decoded(batch.table[self.group_column]).to_pandas().to_numpy()
         y = np.array(batch.y) if self.keep_targets and batch.y is not None else None
         return self.survey.summarize(chunk), [Roll(labels, counts, y, groups)]
 
@@ -187,6 +188,7 @@ def with_rolls(survey: Pass, *, classifies: bool, keep_targets: bool, group_colu
 
 
 def _beside_rolls(survey: Pass, summary: tuple[Any, list[Roll]]) -> Step:
-    done = survey.then(summary[0])
-    assert isinstance(done, Done)
-    return Done((done.result, summary[1]))
+    step = survey.then(summary[0])
+    if isinstance(step, Done):
+        return Done((step.result, summary[1]))
+    return replace(step, then=lambda census: _beside_rolls(step, (census, summary[1])))

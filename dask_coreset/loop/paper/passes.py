@@ -51,8 +51,9 @@ class RoundScan:
     def summarize(self, chunk: Chunk) -> RoundSummary:
         batch = self.view.prepare(chunk.batch)
         losses = np.empty((len(batch), len(self.queries)))
+        reusable = chunk.fixed_order or self._is_in_stored_order(chunk, batch)
         for block in self.blocks if len(batch) else ():
-            stored = None if block == self.blocks[-1] else chunk.losses.read(block.start, len(block))
+            stored = chunk.losses.read(block.start, len(block)) if reusable and block != self.blocks[-1] else None
             if stored is None:
                 stored = self.chooser.objective.losses(batch, self.queries[block.start : block.stop])
                 chunk.losses.write(block.start, stored)
@@ -62,6 +63,13 @@ class RoundScan:
             rows = rows.take(np.flatnonzero(batch.weights))
         new = rows.losses[:, self.blocks[-1].start :]
         return RoundSummary(self._reduce(rows), rows.rows.weights @ new, top_losses(rows.rows, new[:, 0]))
+
+    def _is_in_stored_order(self, chunk: Chunk, batch: Batch) -> bool:
+        """All blocks are written anew when it is not, so the first speaks for them."""
+        stored = chunk.losses.read(0, len(self.blocks[0]))
+        if stored is None or not 0 < len(batch) == len(stored):
+            return False
+        return np.allclose(stored[:, :1], self.chooser.objective.losses(batch, self.queries[:1]), 1e-9, 0)
 
     def merge(self, summaries: Sequence[RoundSummary]) -> RoundSummary:
         return RoundSummary(

@@ -7,25 +7,19 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dask_coreset.core.errors import InputError
-from dask_coreset.sources.dialect import detect
-from dask_coreset.sources.files import File, hive_columns, list_files, reading, resolve, with_constants
-from dask_coreset.streaming.feeds.lines import Lines, Record
+from dask_coreset.data.files import File, hive_columns, list_files, reading, resolve
+from dask_coreset.data.formats.registry import choose_files, refuse_tables
+from dask_coreset.data.pieces import Format, Input
+from dask_coreset.data.records import Records
 from dask_coreset.streaming.feeds.screen import Screen
 
 BLOCK_BYTES = 1 << 20
-UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "._copying_", "~")
-TEXT = ("csv", "jsonl")
 PATIENCE = 5  # text whose last line has no end must stay unchanged for this many times as long
 
 
@@ -34,7 +28,7 @@ class FolderFeed:
 
     def __init__(self, folder: str, screen: Screen, once: bool, settle: float) -> None:
         self._folder, self._screen, self._once, self._settle = folder, screen, once, settle
-        self._options = screen.stream.options
+        self._options = screen.stream.spec
         self._filesystem, self._root = resolve(folder, self._options.storage_options)
         with reading(folder):
             if not self._filesystem.isdir(self._root):
@@ -42,6 +36,8 @@ class FolderFeed:
         self._done: dict[str, dict[str, Any]] = screen.stream.position.setdefault("files", {})
         self._noticed: dict[str, tuple[str, float]] = {}  # each waiting file's version, and since when it has had it
         self._queue: list[File] = []
+        self._versions: dict[str, str] | None = None  # of the files from which the `_formats` were told
+        self._formats: dict[str, Format] = {}
 
     def pull(self, seconds: float) -> bool:
         if not self._queue:
@@ -64,15 +60,20 @@ class FolderFeed:
     def _waiting(self) -> list[File]:
         try:
             files = list_files([self._folder], self._options.storage_options)
-        except InputError:  # no file yet, or one was renamed during the listing
-            files = []
+        except InputError:  # a file was renamed during the listing
+            return []
+        versions = {file.path: _version(file) for file in files}
+        if versions != self._versions:
+            refuse_tables([self._folder], files, self._options)
+            try:
+                self._formats = {file.path: format for file, format in choose_files(files, self._options).items()}
+            except InputError:  # a file whose name does not tell its format has gone, or is cut short so far
+                return []
+            self._versions = versions
         waiting = [
             file
             for file in files
-            if file.size
-            and (file.format or self._options.format)
-            and not file.path.lower().endswith(UNFINISHED)
-            and self._done.get(self._name(file), {}).get("version") != _version(file)
+            if file.path in self._formats and self._done.get(self._name(file), {}).get("version") != _version(file)
         ]
         now, before = time.monotonic(), self._noticed
         self._noticed = {file.path: (_version(file), now) for file in waiting}
@@ -84,16 +85,13 @@ class FolderFeed:
         try:
             if quiet < self._settle or _is_open_for_writing(file):
                 return False
-            if self._kind(file) not in TEXT or file.compression or quiet >= PATIENCE * self._settle:
+            if not self._formats[file.path].syntax or file.compression or quiet >= PATIENCE * self._settle:
                 return True
-            return file.filesystem.cat_file(file.path, start=max(0, file.size - 2)).rstrip(b"\0").endswith(b"\n")
+            return file.filesystem.cat_file(file.path, start=max(0, (file.size or 0) - 2)).rstrip(b"\0").endswith(b"\n")
         except FileNotFoundError:
             return False
         except OSError:  # reading it will say what is wrong
             return True
-
-    def _kind(self, file: File) -> str | None:
-        return self._options.format or file.format
 
     def _read(self, file: File) -> None:
         name, stream, rejects = self._name(file), self._screen.stream, self._screen.rejects
@@ -106,16 +104,16 @@ class FolderFeed:
         done = {**before, "version": _version(file)}
         try:
             with reading(file.name):
-                checksum = _checksum(file, file.size)
+                checksum = _checksum(file, file.size or 0)
                 unchanged = before.get("crc32") == _checksum(file, before.get("size", 0))
             if "size" not in before:
                 self._read_new(file, name)
-            elif not unchanged or (file.size != before["size"] and (self._kind(file) not in TEXT or file.compression)):
+            elif not unchanged or (
+                file.size != before["size"] and (not self._formats[file.path].syntax or file.compression)
+            ):
                 raise InputError("it was changed after it had been read; new rows need a new file")
-            elif file.size > before["size"]:
-                stream.update(
-                    self._screen.tables(self._records(file, before["size"])), batch_id=f"{name}+{before['size']}"
-                )
+            elif (file.size or 0) > before["size"]:
+                stream.update(self._records(file, before["size"]), batch_id=f"{name}+{before['size']}")
             done |= {"size": file.size, "crc32": checksum}
         except InputError as error:  # it is tried again if it changes
             rejects.return_to(mark)
@@ -123,66 +121,47 @@ class FolderFeed:
         self._done[name] = done
 
     def _read_new(self, file: File, name: str) -> None:
-        stream = self._screen.stream
-        if self._kind(file) == "parquet":
-            stream.update(self._parquet_rows(file), batch_id=name)
-            return
+        stream, format = self._screen.stream, self._formats[file.path]
+        opened = None
         try:
-            if not file.keys:
-                stream.update(file.name, batch_id=name)
-                return
-        except InputError:  # the quick reader takes all of a file or nothing
-            if self._kind(file) not in TEXT:
+            opened = format.open([file], file.name, stream.spec)
+            stream.update(iter([opened]), batch_id=name)
+        except InputError:  # that takes all of a file or nothing
+            if format.syntax is None and (opened is None or opened.columns is None):
                 raise
-        stream.update(self._screen.tables(self._records(file, 0)), batch_id=name)
+            rows = self._screen.rows(opened) if opened and not format.syntax else self._records(file, 0)
+            stream.update(rows, batch_id=name)
 
-    def _parquet_rows(self, file: File) -> Iterator[pa.Table]:
-        with reading(file.name, "Parquet"), file.open() as content:
-            parquet = pq.ParquetFile(content)
-            indexes = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-            columns = [name for name in parquet.schema_arrow.names if not (name in indexes and name.startswith("__"))]
-            for batch in parquet.iter_batches(columns=columns):
-                yield from self._screen.passing(with_constants(pa.table(batch), hive_columns([file])[0]), file.name)
-
-    def _records(self, file: File, skipped: int) -> Iterator[list[Record]]:
-        """A text file's records, but for those in its first `skipped` bytes."""
-        options = replace(self._options, format=self._kind(file))
-        with reading(file.name), file.stream() as content:
-            if options.format == "csv":
-                with suppress(InputError, UnicodeError), file.stream() as start:
-                    head = start.read(BLOCK_BYTES)
-                    if dialect := detect(head, file.name, options, len(head) < BLOCK_BYTES):
-                        titles = max(0, head[: dialect.offset].count(b"\n") - 1) or options.skip_rows
-                        separator, decimal = dialect.separator, dialect.spelling.decimal
-                        options = replace(options, skip_rows=titles, separator=separator, decimal=decimal)
-            lines = Lines(file.name, options)
-            for block in _blocks(content, skipped):
-                lines.feed(block)
-            lines.drop_rest()
-            for block in chain(_blocks(content, sys.maxsize if file.compression else file.size - skipped), [b""]):
-                records = lines.feed(block)
-                yield (
-                    [r._replace(values=r.values and r.values | dict(file.keys)) for r in records]
-                    if file.keys
-                    else records
-                )
+    def _records(self, file: File, skipped: int) -> Iterator[Input]:
+        """A text file's sound records, but for those in its first `skipped` bytes."""
+        spec, format = self._screen.stream.spec, self._formats[file.path].name
+        before, records = Records(file.name, spec, format), Records(file.name, spec, format)
+        for block in _blocks(file, skipped) if skipped else ():
+            before.feed(block, not block)
+        for block in _blocks(file, sys.maxsize if file.compression else file.size or 0):
+            first = not (records.count or skipped)
+            yield from self._screen.records(
+                records.feed(block, not block, before.count), first, hive_columns([file])[0]
+            )
 
 
 def _version(file: File) -> str:
     return f"{file.size} {file.version}"
 
 
-def _blocks(content: Any, size: int) -> Iterator[bytes]:
-    while size > 0 and (block := content.read(min(size, BLOCK_BYTES))):
-        size -= len(block)
-        yield block
+def _blocks(file: File, size: int, decompress: bool = True) -> Iterator[bytes]:
+    """A file's first `size` bytes, and then an empty block."""
+    with reading(file.name), file.stream(decompress) as content:
+        while size > 0 and (block := content.read(min(size, BLOCK_BYTES))):
+            size -= len(block)
+            yield block
+    yield b""
 
 
 def _checksum(file: File, size: int) -> int:
     checksum = 0
-    with file.open() as content:
-        for block in _blocks(content, size):
-            checksum = zlib.crc32(block, checksum)
+    for block in _blocks(file, size, decompress=False):
+        checksum = zlib.crc32(block, checksum)
     return checksum
 
 

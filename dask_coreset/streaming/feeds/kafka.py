@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dask_coreset.core.errors import InputError
-from dask_coreset.streaming.feeds.lines import json_record
+from dask_coreset.data.formats.jsonl import JsonLines
+from dask_coreset.data.records import Record, parse_records
 from dask_coreset.streaming.feeds.screen import Screen
 
 SCHEME = "kafka://"
@@ -43,7 +44,8 @@ class KafkaFeed:
     def pull(self, seconds: float) -> bool:
         if time.monotonic() >= self._look_again:
             self._assign_new_partitions()
-        records, offsets = [], {}
+        records: list[Record] = []
+        offsets = {}
         for message in self._consumer.consume(MESSAGES, seconds):
             if message.error():
                 self._note(message)
@@ -51,8 +53,10 @@ class KafkaFeed:
             offsets[str(message.partition())] = (message.offset() or 0) + 1
             if (value := message.value()) is not None:  # a tombstone is no record
                 place = f"{self._topic}, partition {message.partition()}, offset {message.offset()}"
-                records.append(json_record(place, value.decode("utf-8-sig", "surrogateescape")))
-        self._screen.stream.update(self._screen.tables([records]))
+                records.append(Record(len(records), place, b" ".join(value.splitlines()) + b"\n"))
+        if records:
+            parsed = parse_records(JsonLines(spec=self._screen.stream.spec, name=self._topic), records)
+            self._screen.stream.update(self._screen.records(parsed, False, {}))
         self._offsets.update(offsets)
         return not (self._once and self._finished >= self._partitions)
 

@@ -6,7 +6,7 @@ import os
 import select
 import time
 
-from dask_coreset.streaming.feeds.lines import Lines
+from dask_coreset.data.records import Records
 from dask_coreset.streaming.feeds.screen import Screen
 
 READ_BYTES = 1 << 20
@@ -18,21 +18,22 @@ class PipeFeed:
     def __init__(self, descriptor: int, screen: Screen, resume: bool) -> None:
         self._descriptor = descriptor
         self._screen = screen
-        self._lines = Lines("standard input", screen.stream.options)
+        self._records = Records("standard input", screen.stream.spec)
         self._position = screen.stream.position.setdefault("stdin", {"records": 0})
         self._skip = self._position["records"] if resume else 0
         self._position["records"] = self._skip
 
     def pull(self, seconds: float) -> bool:
-        deadline, records, received, ended = time.monotonic() + seconds, [], 0, False
-        while not ended and received < READ_BYTES and (left := deadline - time.monotonic()) > 0:
+        deadline, content, ended = time.monotonic() + seconds, b"", False
+        while not ended and len(content) < READ_BYTES and (left := deadline - time.monotonic()) > 0:
             if select.select([self._descriptor], [], [], left)[0]:
-                content = os.read(self._descriptor, READ_BYTES)
-                records += self._lines.feed(content)
-                received, ended = received + len(content), not content
-        records, self._skip = records[self._skip :], max(0, self._skip - len(records))
-        self._screen.stream.update(self._screen.tables([records]))
-        self._position["records"] += len(records)
+                received = os.read(self._descriptor, READ_BYTES)
+                content, ended = content + received, not received
+        if content or ended:
+            first, stream = not self._records.count, self._screen.stream
+            parsed = self._records.feed(content, ended, self._skip)
+            stream.update(self._screen.records(parsed, first and not self._skip, {}))
+            self._position["records"] = max(self._skip, self._records.count)
         return not ended
 
     def close(self) -> None:

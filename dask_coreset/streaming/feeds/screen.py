@@ -1,131 +1,159 @@
-"""Sorts records into those that a stream can take and rejects."""
+"""Sorts rows into those that a stream can take and rejects."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dask_coreset.sources.formats import Delimited
-from dask_coreset.sources.roles import listing
-from dask_coreset.sources.spelling import Spelling, as_words, is_number, is_text
-from dask_coreset.streaming.feeds.lines import Record
+from dask_coreset.core.batch import Array
+from dask_coreset.core.errors import InputError
+from dask_coreset.core.tables import Cells, as_cells, is_text, with_column
+from dask_coreset.data.formats.memory import open_memory
+from dask_coreset.data.formats.text import NOT_UTF8
+from dask_coreset.data.pieces import Context, Input, tidy_table
+from dask_coreset.data.records import Parsed
+from dask_coreset.data.spec import listing
+from dask_coreset.data.targets import column_targets
+from dask_coreset.data.values import BOOLEAN, as_words, matches, parse_numbers
 from dask_coreset.streaming.feeds.rejects import Rejects
-from dask_coreset.streaming.intake import RefusedRowError
+from dask_coreset.streaming.intake import NUMBERS, TEXT, RefusedRowError
 from dask_coreset.streaming.stream import Stream
 
 RECHECK_ROWS = 2048  # after a refusal the rows are checked again in runs of this many, so that many faults stay cheap
+COMMON_SHARE = 0.05  # a fault in more of a text's first rows than this is one of the text, which `build` would refuse
 
 
 @dataclass(frozen=True)
 class Screen:
-    """Its tables come one at a time, because each is checked against the stream that has taken the one before."""
+    """Its batches come one at a time, because each is checked against the stream that has taken the one before."""
 
     stream: Stream
     rejects: Rejects
 
-    def tables(self, runs: Iterable[Sequence[Record]]) -> Iterator[pa.Table]:
-        for run in runs:
-            if records := self._well_formed(run):
-                table, records = self._typed(records)
-                yield from self.passing(table, [(record.place, record.text) for record in records])
+    def records(self, parsed: Parsed | None, first: bool, constants: Mapping[str, pa.Scalar]) -> Iterator[Input]:
+        """The rows of parsed text that the stream accepts. The `first` ones show whether it is read rightly at all."""
+        if parsed is None:
+            return
+        undecoded = [record for record, fault in parsed.faults if NOT_UTF8 in fault]
+        if first and _is_common(len(undecoded), len(parsed.records) + len(undecoded)):
+            raise InputError(f"{undecoded[0].place}: this {NOT_UTF8}")
+        for record, fault in parsed.faults:
+            self.rejects.add(record.place, fault, record.shown)
+        syntax, records = parsed.syntax, parsed.records
+        like = Input(syntax.name, (), (), dict, syntax.columns, syntax.index, ragged=not syntax.tabular)
+        table = tidy_table(parsed.table, constants)
+        yield from self._passing(table, like, lambda row: (records[row].place, records[row].shown), first)
 
-    def passing(self, table: pa.Table, origins: Sequence[tuple[str, str]] | str) -> Iterator[pa.Table]:
-        """The rows that the stream accepts. `origins` has each row's place and text, or names the whole table."""
-        waiting = [np.arange(len(table))] if len(table) else []
+    def rows(self, opened: Input) -> Iterator[Input]:
+        """The rows of a file with types that the stream accepts."""
+        context = Context()
+        for piece in (piece for pieces in opened.chunks(None) for piece in pieces):
+            table = piece.read(context)
+
+            def origin(row: int, table: pa.Table = table) -> tuple[str, str]:
+                return opened.name, json.dumps(table[row : row + 1].to_pylist()[0], default=str)
+
+            yield from self._passing(table, opened, origin, piece.first_row == 0)
+
+    def _passing(
+        self, table: pa.Table, like: Input, origin: Callable[[int], tuple[str, str]], first: bool
+    ) -> Iterator[Input]:
+        def reject(rows: Array, fault: str, column: str | None = None) -> None:
+            for row in rows.tolist():
+                place, text = origin(row)
+                self.rejects.add(
+                    place, fault if column is None else f"{fault} {table[column][row].as_py()!r:.60}", text
+                )
+
+        spec, sound = self.stream.spec, np.ones(len(table), bool)
+        for field in table.schema:  # in a column that is in use, a list is one more stray word
+            if pa.types.is_nested(field.type) and (field.name == spec.target or field.name in spec.inputs):
+                table = with_column(table, field.name, as_cells(table[field.name]))
+        for bad, fault, column in self._plain_faults(table, like.ragged, sound):
+            reject(np.flatnonzero(bad & sound), fault, column)
+            sound &= ~bad
+        fitted = self._in_stream_columns(table, sound) if like.ragged else table
+        waiting = [np.flatnonzero(sound)] if sound.any() else []
         while waiting:
             rows = waiting.pop()
+            batch = self._batch(fitted.take(rows), like)
             try:
-                self.stream.check(part := table.take(rows))
+                self.stream.check(batch)
             except RefusedRowError as error:
-                row = int(rows[error.row])
-                if isinstance(origins, str):
-                    self.rejects.add(origins, error.fault, json.dumps(table[row : row + 1].to_pylist()[0], default=str))
-                else:
-                    self.rejects.add(origins[row][0], error.fault, origins[row][1])
-                rest = np.delete(rows, error.row)
-                waiting += [rest[at : at + RECHECK_ROWS] for at in range(0, len(rest), RECHECK_ROWS)][::-1]
+                bad = np.arange(len(rows)) == error.row
+                column = next((name for name in error.columns if is_text(table[name].type)), None)
+                if column is not None and (words := self._words(table[column].take(rows)))[error.row]:
+                    bad = words
+                if first and _is_common(int(bad.sum()), len(table)):
+                    raise InputError(f"{origin(int(rows[error.row]))[0]}: {error.fault}") from None
+                reject(rows[[error.row]], error.fault)
+                reject(rows[bad & (rows != rows[error.row])], f"column {column!r} holds numbers, not", column)
+                rest = rows[~bad]
+                run = RECHECK_ROWS if self.stream.layout else len(rows)  # the first rows settle the columns together
+                waiting += [rest[at : at + run] for at in range(0, len(rest), run)][::-1]
             else:
-                yield part
+                yield batch
 
-    def _well_formed(self, run: Sequence[Record]) -> list[Record]:
-        """Faults that would spoil a whole table are found here, record by record."""
-        options = self.stream.options
-        target = None if options.drop_missing_target else options.target
-        readable = [record.values for record in run if record.values]
-        columns = set(self._columns(readable))
-        if target not in columns:  # a mistake in the options, which the stream will name
-            target = None
-        sound = []
-        for record in run:
-            values = record.values or {}
-            if record.values is None:
-                fault = record.fault
-            elif target is not None and values.get(target) in (None, ""):
-                fault = f"the target {target!r} is missing"
-            elif options.features is None and (unknown := values.keys() - columns - set(options.exclude)):
-                fault = f"the stream has no column {listing(sorted(unknown))}; name the ones to use with --features"
-            elif columns.isdisjoint(values):
-                fault = "it has none of the stream's columns"
-            else:
-                sound.append(record)
-                continue
-            self.rejects.add(record.place, fault, record.text)
-        return sound
+    def _batch(self, table: pa.Table, like: Input) -> Input:
+        layout, target = self.stream.layout, self.stream.spec.target or ""
+        if layout is not None and TEXT in layout.labels and target in table.schema.names:
+            table = with_column(table, target, as_cells(table[target]))  # these rows may be all digits by chance
+        own = open_memory(table, like.name)
+        repeats = like.columns if like.columns and len(set(like.columns)) < len(like.columns) else ()
+        columns = (*repeats, *table.schema.names[len(repeats) :])
+        return replace(own, columns=columns, carried=like.carried, weighted_by=like.weighted_by)
 
-    def _columns(self, rows: Sequence[dict[str, Any]]) -> list[str]:
-        """The stream's columns, or for a new stream the keys of the first records that have a target."""
-        options, schema = self.stream.options, self.stream.schema
-        if schema is not None:
-            return list(schema.names)
-        keys = [key for row in [row for row in rows if options.target in row] or rows for key in row]
-        return list(dict.fromkeys([*keys, *(options.features or ())]))
+    def _words(self, column: pa.ChunkedArray) -> Array:
+        return parse_numbers(column, self.stream.spec)[1] | matches(as_words(column), BOOLEAN)
 
-    def _typed(self, records: Sequence[Record]) -> tuple[pa.Table, list[Record]]:
-        """The records as a table, without those that have a word in a column of numbers, and the records that stay."""
-        options, schema = self.stream.options, self.stream.schema
-        rows = [record.values or {} for record in records]
-        spelling = records[0].spelling or Spelling(tuple(options.missing))
-        columns = {}
-        faults: dict[int, str] = {}
-        for name in self._columns(rows):
-            known = pa.null() if schema is None else schema.field(name).type
-            values = [row.get(name) for row in rows]
-            columns[name], strays = _column(values, known, spelling, name in options.categorical)
-            if name not in options.exclude and name in (*(options.features or [name]), options.target):
-                faults |= {row: f"column {name!r} holds numbers, not {values[row]!r:.60}" for row in strays}
-        if not faults:
-            return pa.table(columns), list(records)
-        for row, fault in sorted(faults.items()):
-            self.rejects.add(records[row].place, fault, records[row].text)
-        rest = [record for row, record in enumerate(records) if row not in faults]
-        return self._typed(rest) if rest else (pa.table({}), [])
-
-
-def _column(values: list[Any], known: pa.DataType, spelling: Spelling, categorical: bool) -> tuple[Any, list[int]]:
-    """Values in the type that the stream knows them by, and which are words although the column holds numbers."""
-    worded = categorical or is_text(known) or pa.types.is_dictionary(known)
-    if spelling.typed:
-        with suppress(pa.ArrowException, OverflowError):  # mixed types are sorted out as text
-            column = pa.array(values, from_pandas=True)
+    def _plain_faults(self, table: pa.Table, ragged: bool, sound: Array) -> Iterator[tuple[Array, str, str | None]]:
+        """Faults of the target and of a record's keys, which may be in many rows: each with the column to show."""
+        spec, layout, names = self.stream.spec, self.stream.layout, table.schema.names
+        if spec.predicts and spec.target is not None and (spec.target in names or (ragged and layout)):
+            column = table[spec.target] if spec.target in names else pa.chunked_array([pa.nulls(len(table))])
+            if not spec.drop_missing_target:
+                missing = column_targets(column, replace(spec, predicts="classes"), np.arange(len(table)))[1]
+                yield (
+                    np.zeros(len(table), bool) if missing is None else missing,
+                    f"{spec.target_title} is missing",
+                    None,
+                )
             if is_text(column.type):
-                worded = worded or pa.types.is_null(known)
-            elif (is_number(column.type) and not is_text(known)) or (
-                column.type == pa.bool_() and not is_number(known)
-            ):
-                return column, []
-        values = [value if isinstance(value, str | None) else json.dumps(value) for value in values]
-    cells = pa.chunked_array([pa.array(values, pa.string())])
-    column = cells if worded else Delimited((), 0, (), ",", None, 0, spelling).typed(cells)
-    if not is_text(column.type):
-        return column, list(range(len(values))) if column.type == pa.bool_() and is_number(known) else []
-    numbers, stray = spelling.numbers(column)
-    numeric = not worded and (is_number(known) or np.isfinite(numbers).sum() >= stray.sum())
-    missing = pc.is_in(as_words(column), pa.array(spelling.missing_words(categorical), pa.large_string()))
-    return pc.if_else(missing, None, column), np.flatnonzero(stray).tolist() if numeric else []
+                yield self._stray_labels(column, sound), f"{spec.target_title} holds numbers, not", spec.target
+        for name in names if ragged and layout is not None else ():
+            if name and name not in spec.roles and spec.uses(name):
+                fault = f"the stream has no column {listing([name])}; name the ones to use with --features"
+                yield table[name].is_valid().to_numpy(), fault, None
+
+    def _stray_labels(self, column: pa.ChunkedArray, sound: Array) -> Array:
+        """In the first rows, a word is a class if it comes twice, or if few of the labels are numbers."""
+        spec, layout = self.stream.spec, self.stream.layout
+        numbers, stray = parse_numbers(column, spec)
+        if spec.predicts == "numbers" or (layout is not None and layout.labels == {NUMBERS}):
+            return stray
+        numeric = np.isfinite(numbers) & ~matches(as_words(column), BOOLEAN)
+        open_question = layout is None and isinstance(column.type, Cells) and spec.target not in spec.categorical
+        once = pd.Series(as_words(column).filter(stray & sound)).is_unique
+        return stray & (open_question and once and numeric.sum() > 2 * stray.sum())
+
+    def _in_stream_columns(self, table: pa.Table, sound: Array) -> pa.Table:
+        """Records need not have every key. One that only rejected records have is no column."""
+        spec = self.stream.spec
+        for name in table.schema.names:
+            valid = table[name].is_valid().to_numpy()
+            unknown = name not in spec.roles and not (valid & sound).any()
+            if not name or (unknown and (self.stream.layout is not None or valid.any())):
+                table = table.drop_columns(name)
+        for name in dict.fromkeys([*spec.roles, *(spec.features or ()), *spec.exclude, *spec.categorical]):
+            if name not in table.schema.names:
+                table = table.append_column(name, pa.nulls(len(sound)))
+        return table
+
+
+def _is_common(faults: int, rows: int) -> bool:
+    return faults > max(1, COMMON_SHARE * rows)
