@@ -59,6 +59,8 @@ class Pass:
     then: Callable[[Any], Step]  # from the root's summary to the next step; it may solve, so it runs on a worker
     columns: range = range(0)  # the block of the loss matrix that the scan writes
     history: tuple[Round, ...] = ()
+    reread: bool = False  # later passes read its losses, so they are written even where there is no store
+    chunks: frozenset[int] | None = None  # only the tasks that hold one of these run; such a pass writes no losses
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,10 +49,11 @@ class Course:
         """Yields work and is sent its answer, until `stage` is `Done`."""
         while isinstance(stage := self.stage, Stage):
             self.progress = Progress(stage.label, stage.number, 0, self.progress.chunks, stage.history)
-            intact = [False] * len(self.groups)
+            groups = [group for group in self.groups if stage.chunks is None or stage.chunks & {*group.chunks}]
+            intact = [False] * len(groups)
             if stage.memos and stage.memos.started:
-                intact = yield self._checks(stage)
-            work = self._pass(stage, intact)
+                intact = yield self._checks(stage, groups)
+            work = self._pass(stage, groups, intact)
             self._unread = dict(work.reads)
             unread = sum(len(group.chunks) for group in self._unread.values())
             self.progress = replace(self.progress, chunks_done=self.progress.chunks - unread)
@@ -77,23 +78,23 @@ class Course:
     def _key(self, job: str, stage: Stage) -> str:
         return f"coreset-{job}-{stage.number}-{self.name}"
 
-    def _checks(self, stage: Stage) -> Work:
+    def _checks(self, stage: Stage, groups: Sequence[Group]) -> Work:
         work, light = Work(), replace(stage, scan=None, then=None)
         answers = [
             work.add(self._key("check", stage), tasks.is_intact, self.setup, light, replace(group, parts=None))
-            for group in self.groups
+            for group in groups
         ]
         work.add(self._key("checked", stage), list, List(*answers))
         return work
 
-    def _pass(self, stage: Stage, intact: Sequence[bool]) -> Work:
+    def _pass(self, stage: Stage, groups: Sequence[Group], intact: Sequence[bool]) -> Work:
         work, light = Work(), replace(stage, then=None)
 
         def leaf(position: int) -> TaskRef:
-            group = replace(self.groups[position], parts=None)
+            group = replace(groups[position], parts=None)
             if intact[position]:
                 return work.add(self._key("recall", stage), tasks.recall, self.setup, light, group)
-            inputs = [self.groups[position].parts, *map(TaskRef, group.needs)]
+            inputs = [groups[position].parts, *map(TaskRef, group.needs)]
             node = work.add(self._key("read", stage), tasks.summarize, self.setup, light, group, *inputs)
             work.reads[node.key] = group
             return node
@@ -110,6 +111,6 @@ class Course:
         if stage.memos and stage.memos.finished:
             nodes = [leaf(position) for position, whole in enumerate(intact) if not whole]
         else:
-            nodes = [tree(range(len(self.groups)))]
+            nodes = [tree(range(len(groups)))]
         work.add(self._key("conclude", stage), tasks.conclude, self.setup, stage, *nodes)
         return work

@@ -96,6 +96,8 @@ class Stage(Keyed):
     columns: range
     blocks: tuple[range, ...]  # of the loss matrix, once this pass is done
     memos: Memos | None
+    keeps_losses: bool
+    chunks: frozenset[int] | None
 
 
 def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage | Done:
@@ -107,7 +109,18 @@ def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage |
         blocks = (*blocks, step.columns)
     memos = Memos.open(setup.claim.store, number, step.scan) if setup.claim else None
     scan, then = setup.ship(step.scan), setup.ship(step.then)
-    return Stage(number, step.label, step.history, scan, then, step.columns, blocks, memos)
+    return Stage(
+        number,
+        step.label,
+        step.history,
+        scan,
+        then,
+        step.columns,
+        blocks,
+        memos,
+        step.reread or bool(memos),
+        step.chunks,
+    )
 
 
 def is_intact(setup: Setup, stage: Stage, group: Group) -> bool:
@@ -141,7 +154,8 @@ def summarize(setup: Setup, stage: Stage, group: Group, parts: Any, *needed: Any
                     summaries = [scan.merge(summaries)]
         node = ([(group.chunks.start, rows)], summaries[0])
         setup.check_claim()
-        band.flush()
+        if stage.keeps_losses:
+            band.flush()
         if stage.memos:
             if stage.memos.finished:
                 return None
@@ -166,7 +180,7 @@ def conclude(setup: Setup, stage: Stage, *nodes: Any) -> Stage | Done:
         step = then(root[1])
         setup.check_claim()
         # A replay must not take from readers the blocks of later passes.
-        if setup.claim and memos and (not memos.finished or isinstance(step, Done)):
+        if setup.claim and memos and stage.chunks is None and (not memos.finished or isinstance(step, Done)):
             commit_matrix(setup.claim.store / LOSSES, root[0], stage.blocks)
         return stage_of(setup, step, stage)
 

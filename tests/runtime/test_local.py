@@ -168,3 +168,17 @@ dc.build(X, X[:, 0] > X[:, 1] ** 2, problem="logistic", size=50)
 assert not {"distributed", "dask.array"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("reread", [False, True])
+def test_without_a_store_losses_are_written_only_if_a_later_pass_reads_them(toy, tmp_path, reread):
+    seen = set()
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        first = replace(toy.chain(), reread=reread)
+        runtime.run(toy.source(4), first, progress=lambda _: seen.update(tmp_path.rglob("losses/*")))
+    assert [path.name for path in seen] == ["0"] * reread
+
+
+def test_a_pass_may_read_only_some_chunks(toy, tmp_path):
+    first = replace(toy.chain(), then=Done, columns=range(0), chunks=frozenset([1, 6]))
+    assert runtime.run(toy.source(8), first, store=tmp_path / "store")[1] == [1, 6]

@@ -101,7 +101,7 @@ def _next_pass(survey: Survey, rounds: Rounds) -> Pass:
         rounds.blocks,
     )
     label = f"round {len(rounds.history) + 1}" if rounds.last else "initial queries"
-    return Pass(label, scan, partial(_after_pass, survey, rounds), rounds.blocks[-1], rounds.history)
+    return Pass(label, scan, partial(_after_pass, survey, rounds), rounds.blocks[-1], rounds.history, reread=True)
 
 
 def _after_pass(survey: Survey, rounds: Rounds, root: RoundSummary) -> Step:
