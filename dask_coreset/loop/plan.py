@@ -8,8 +8,8 @@ from functools import partial
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Step
+from dask_coreset.data import DataSource
 from dask_coreset.loop.calibrated import rounds as calibrated
 from dask_coreset.loop.labels import too_many_classes
 from dask_coreset.loop.paper import passes as paper
@@ -19,7 +19,7 @@ from dask_coreset.loop.survey import Survey, survey
 from dask_coreset.problems.objective import Objective
 
 
-def plan_build(source: Source, objective: Objective, settings: Settings) -> Step:
+def plan_build(source: DataSource, objective: Objective, settings: Settings) -> Step:
     """Steps that end in `Done(Outcome)`."""
     return survey(
         source,
@@ -55,7 +55,7 @@ def _room(settings: Settings) -> int:
     return settings.size if isinstance(settings.size, int) else LEAST_DEFAULT_SIZE
 
 
-def _extent(source: Source) -> tuple[int, float]:
+def _extent(source: DataSource) -> tuple[int, float]:
     """The input's rows and the bytes of each. Rows that are not counted yet are taken to be short."""
     nbytes = sum(part.nbytes for part in source.parts)
     rows = source.rows or nbytes // 100
