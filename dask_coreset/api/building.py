@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from dask_coreset.api.jobs import execute, prepare_build
-from dask_coreset.core.errors import InputError
+from dask_coreset.core.errors import InputError, warn, warn_of_shortfalls
 from dask_coreset.core.steps import Progress
 from dask_coreset.data import is_one_shot
+from dask_coreset.methods.sizing import stream_size
+from dask_coreset.problems.estimator.fitting import plain_fit_fault
 from dask_coreset.results import Coreset
 
 
@@ -53,6 +55,27 @@ def build(
     """
     options.update(target=target, features=features, chunk_rows=chunk_rows)
     options.update(problem=problem, size=size, method=method, sample_weight=sample_weight, random_state=random_state)
+    coreset = build_coreset(data, y, store=store, client=client, shard=shard, progress=progress, **options)
+    estimator = getattr(coreset.objective, "estimator", None)
+    if estimator is not None and (coreset.weights != 1).any() and (fault := plain_fit_fault(estimator)):
+        warn(
+            f"do not call fit(coreset.X, coreset.y, sample_weight=coreset.weights) on this estimator, as it {fault}; "
+            "use coreset.model or coreset.refit()"
+        )
+    return coreset
+
+
+def build_coreset(
+    data: Any,
+    y: Any = None,
+    *,
+    store: Any = None,
+    client: Any = None,
+    shard: tuple[int, int] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Coreset:
+    """`build`, for callers that fit the model themselves."""
     if is_one_shot(data):
         from dask_coreset.streaming import build_from_batches
 
@@ -60,17 +83,27 @@ def build(
             raise InputError(
                 "an iterator takes neither y nor shard; yield (X, y) pairs, or frames with a target column"
             )
-        return build_from_batches(data, store=store, client=client, **options)
+        options["size"] = stream_size(options.get("size"))
+        return build_from_batches(
+            _reported(data, progress) if progress else data, store=store, client=client, **options
+        )
     run = partial(
         execute,
         store=store,
         client=client,
         progress=progress,
-        seed_given=random_state is not None,
+        seed_given=options.get("random_state") is not None,
         storage_options=options.get("storage_options"),
     )
     if shard is None:
-        return run(*prepare_build(data, y, **options))
+        return warn_of_shortfalls(run(*prepare_build(data, y, **options)))
     from dask_coreset.streaming.shards import build_shard
 
-    return build_shard(*prepare_build(data, y, **options), shard=shard, run=run)
+    return warn_of_shortfalls(build_shard(*prepare_build(data, y, **options), shard=shard, run=run))
+
+
+def _reported(batches: Iterable[Any], progress: Callable[[Progress], None]) -> Iterator[Any]:
+    """How many batches there are is not known before the last."""
+    for count, batch in enumerate(batches, 1):
+        yield batch
+        progress(Progress("batches", 0, count, count))

@@ -13,12 +13,12 @@ from dask_coreset.core.errors import InputError, StoreError
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Progress
 from dask_coreset.data import DataSource, is_one_shot, open_source
-from dask_coreset.loop.options import split_options
-from dask_coreset.loop.outcome import Outcome
-from dask_coreset.loop.plan import plan_build
-from dask_coreset.loop.sizing import POOL_ROWS
+from dask_coreset.methods.contents import Contents
+from dask_coreset.methods.options import split_options
+from dask_coreset.methods.plan import plan_build
+from dask_coreset.methods.sizing import POOL_ROWS
 from dask_coreset.problems import resolve
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.runtime import Estimate, Job, attach
 from dask_coreset.store.checkpoints import fingerprint
@@ -156,9 +156,9 @@ def _describe(settings: Settings) -> dict[str, Any]:
 
 
 def _finish(
-    copies: Sequence[tuple[str, Mapping[str, Any] | None]], provenance: dict[str, Any], result: Outcome | Coreset
+    copies: Sequence[tuple[str, Mapping[str, Any] | None]], provenance: dict[str, Any], result: Contents
 ) -> Coreset:
-    coreset = result if isinstance(result, Coreset) else Coreset.from_outcome(result, provenance)
+    coreset = result if isinstance(result, Coreset) else Coreset.of(result, provenance)
     for path, storage_options in copies:
         coreset.save(path, storage_options=storage_options)
     return coreset

@@ -18,6 +18,7 @@ from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import SUMMARIZERS, check_choice, check_count
 from dask_coreset.core.source import positions
 from dask_coreset.core.steps import Chunk, Done, Pass
+from dask_coreset.core.weights import present
 from dask_coreset.data import DataSpec, open_source
 from dask_coreset.summarizers.caratheodory import caratheodory
 from dask_coreset.summarizers.methods import node_rows, reduce_matrix, size_for
@@ -137,8 +138,7 @@ class MatrixScan:
 
 def _present_rows(batch: Batch) -> Batch:
     """The rows of positive weight, dense and checked."""
-    if not batch.weights.all():
-        batch = batch.take(np.flatnonzero(batch.weights))
+    batch = present(batch)
     if np.iscomplexobj(batch.X):
         raise InputError("the matrix must hold real numbers, not complex ones")
     try:

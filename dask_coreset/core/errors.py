@@ -1,8 +1,11 @@
-"""The errors that users see. The command line prints these without a traceback."""
+"""The errors and warnings that users see. The command line prints errors without a traceback."""
 
 from __future__ import annotations
 
 import re
+import sys
+import warnings
+from typing import Any
 
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d+/)[^\s@]*)@")
 # Elsewhere than in HTTP, a question mark without an equals sign is a wildcard.
@@ -47,3 +50,23 @@ class BadRowError(InputError):
 
     def __str__(self) -> str:
         return f"{self.fault} in row {self.row_id}"
+
+
+class ShortfallWarning(UserWarning):
+    """A result misses its tolerance, or lacks something that was asked for. Its `shortfalls` say what."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line from which the user called this package."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("dask_coreset."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_shortfalls(result: Any) -> Any:
+    """The result, after one warning if it has shortfalls. It belongs where a result is handed to the user."""
+    if shortfalls := getattr(result, "shortfalls", ()):
+        warn(f"the coreset fell short: {'. Also, '.join(shortfalls)}", ShortfallWarning)
+    return result

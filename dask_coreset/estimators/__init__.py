@@ -1,6 +1,5 @@
-"""scikit-learn meta-estimators that fit and tune on coresets."""
+"""scikit-learn meta-estimators that fit on coresets."""
 
-from dask_coreset.estimators.search import CoresetSearchCV
 from dask_coreset.estimators.wrappers import CoresetClassifier, CoresetClusterer, CoresetRegressor
 
-__all__ = ["CoresetClassifier", "CoresetClusterer", "CoresetRegressor", "CoresetSearchCV"]
+__all__ = ["CoresetClassifier", "CoresetClusterer", "CoresetRegressor"]

@@ -13,9 +13,10 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from dask_coreset.api.building import build
+from dask_coreset.api.building import build_coreset
 from dask_coreset.core.errors import InputError
 from dask_coreset.estimators.delegation import Delegating, computed, is_matrix
+from dask_coreset.methods.sizing import stream_size
 from dask_coreset.problems.registry import named_estimator
 from dask_coreset.results import Coreset
 from dask_coreset.streaming import Stream, merge
@@ -60,7 +61,12 @@ class CoresetEstimator(Delegating):
     _kinds: ClassVar[tuple[str | None, ...]]
 
     def __init__(
-        self, estimator: Any = None, size: int = 1000, *, method: str = "calibrated", random_state: Any = None
+        self,
+        estimator: Any = None,
+        size: int | float | None = None,
+        *,
+        method: str = "calibrated",
+        random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.size = size
@@ -71,7 +77,7 @@ class CoresetEstimator(Delegating):
         """Build a coreset of any data that `build` takes, with `build`'s options, such as `target` or `client`."""
         self._forget("_learned")
         X, y = self._checked(X, y, sample_weight, options)
-        coreset = build(X, y, sample_weight=sample_weight, **self._arguments(), **options)
+        coreset = build_coreset(X, y, sample_weight=sample_weight, **self._arguments(), **options)
         self._learned = _Learned(coreset)
         if coreset.solution is not None:
             self._note_features()
@@ -83,7 +89,7 @@ class CoresetEstimator(Delegating):
         X, y = self._checked(X, y, sample_weight, options, reset=not self.__sklearn_is_fitted__())
         stream, opened = learned.stream, learned.options
         if stream is None:
-            stream, opened = Stream(**self._arguments(), **options), options
+            stream, opened = Stream(**self._arguments() | {"size": stream_size(self.size)}, **options), options
         stream.update(X, y, sample_weight=sample_weight, **({} if options == opened else options))
         self._learned = _Learned(learned.built, stream, opened)
         return self

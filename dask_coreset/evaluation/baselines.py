@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 from dask_coreset.summarizers.classes import reduce_classes
 
 BINS = 10

@@ -10,52 +10,45 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.calibrated.pooling import PoolScan, Totals
-from dask_coreset.loop.survey import View
-from dask_coreset.problems.objective import Objective
-
-
-@dataclass(frozen=True, eq=False)
-class Drawn:
-    totals: Totals
-    rows: int
-    present: int
+from dask_coreset.methods.calibrated.pooling import PoolScan, Totals
+from dask_coreset.methods.survey import View
+from dask_coreset.problems.base import Objective
 
 
 @dataclass(frozen=True, eq=False)
 class DrawScan:
-    """A pass of the default method at the coreset's solution, which counts rows and classes as well."""
+    """A pass of the default method at the coreset's solution. Beside its totals it counts all rows, and present ones."""
 
     pooling: PoolScan
 
-    def summarize(self, chunk: Chunk) -> Drawn:
-        batch = chunk.batch
-        _, totals = self.pooling.measure(batch, keyed_rng(self.pooling.seed, "evaluation rows", chunk.number))
-        return Drawn(totals, len(batch), int(np.count_nonzero(batch.weights)))
+    def summarize(self, chunk: Chunk) -> tuple[Totals, Array]:
+        _, totals = self.pooling.measure(chunk.batch, keyed_rng(self.pooling.seed, "evaluation rows", chunk.number))
+        return totals, np.array([len(chunk.batch), np.count_nonzero(chunk.batch.weights)])
 
-    def merge(self, summaries: Sequence[Drawn]) -> Drawn:
-        return Drawn(
-            self.pooling.merge([summary.totals for summary in summaries]),
-            sum(summary.rows for summary in summaries),
-            sum(summary.present for summary in summaries),
-        )
+    def merge(self, summaries: Sequence[tuple[Totals, Array]]) -> tuple[Totals, Array]:
+        totals, counts = zip(*summaries, strict=True)
+        return self.pooling.merge(totals), np.sum(counts, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
 class TotalScan:
+    """Its summary is the total loss at each query, and then that of each class and each category at the first."""
+
     view: View
     objective: Objective
     queries: tuple[Query, ...]
 
     def summarize(self, chunk: Chunk) -> Array:
-        totals = np.zeros(len(self.queries))
-        for block in chunk.batch.blocks(self.view.block_rows):
-            totals += self.totals(self.view.prepare(block))
-        return totals
+        groups = len(self.objective.facts.masses) + len(self.view.encoding.category_shares)
+        return sum(map(self.totals, self.view.blocks(chunk.batch)), np.zeros(len(self.queries) + groups))
 
     def merge(self, summaries: Sequence[Array]) -> Array:
         return np.sum(summaries, axis=0)
 
     def totals(self, prepared: Batch) -> Array:
-        blocks = prepared.blocks(self.view.block_rows)
-        return self.merge([block.weights @ self.objective.losses(block, self.queries) for block in blocks])
+        facts, categories, totals = self.objective.facts, list(self.view.encoding.category_shares), []
+        for block in prepared.blocks(self.view.block_rows):
+            losses = self.objective.losses(block, self.queries)
+            first = block.with_weights(block.weights * losses[:, 0])
+            totals.append(np.r_[block.weights @ losses, facts.masses_of(first), first.weights @ block.X[:, categories]])
+        return self.merge(totals)

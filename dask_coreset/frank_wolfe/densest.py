@@ -20,7 +20,7 @@ from dask_coreset.core.steps import Done
 from dask_coreset.frank_wolfe.ball import Ball, enclose, squared_distances
 from dask_coreset.frank_wolfe.outcome import check_number
 from dask_coreset.frank_wolfe.reading import read_with
-from dask_coreset.loop.survey import Survey
+from dask_coreset.methods.survey import Survey
 
 MAX_SUBSETS = 5_000_000
 MAX_DISTANCES = 2_500_000_000  # subsets x rows

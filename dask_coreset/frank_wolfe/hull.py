@@ -13,7 +13,7 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.frank_wolfe.duals import Dual, Fit
 from dask_coreset.frank_wolfe.outcome import Certified, Controls, check_number
 from dask_coreset.frank_wolfe.working_set import optimize
-from dask_coreset.loop.survey import Survey
+from dask_coreset.methods.survey import Survey
 from dask_coreset.simplex import Factored
 
 

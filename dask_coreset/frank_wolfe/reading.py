@@ -15,7 +15,7 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.steps import Step
 from dask_coreset.data import OPTIONS, DataSpec, Encoding, open_source
-from dask_coreset.loop.survey import Survey, View, survey
+from dask_coreset.methods.survey import Survey, View, survey
 
 Target: TypeAlias = Literal["two classes", "numbers"] | None
 MAX_SPARSE_WIDTH = 50_000  # rows are made dense, a block at a time

@@ -17,7 +17,7 @@ from dask_coreset.core.steps import Chunk, Done, Pass, Round, Step
 from dask_coreset.frank_wolfe.outcome import Controls, warn_of
 from dask_coreset.frank_wolfe.reading import Target, prepared_blocks, read_with
 from dask_coreset.frank_wolfe.violators import highest
-from dask_coreset.loop.survey import Survey, View
+from dask_coreset.methods.survey import Survey, View
 from dask_coreset.simplex import Dense, Iteration, Point, Solution, solve
 
 SAMPLE_ROWS = 16_384

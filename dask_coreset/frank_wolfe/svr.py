@@ -19,7 +19,7 @@ from dask_coreset.frank_wolfe.kernels import Kernel
 from dask_coreset.frank_wolfe.machines import Difference, Machine, default_support, linear_part
 from dask_coreset.frank_wolfe.outcome import LEAST_TOL, Controls, check_number
 from dask_coreset.frank_wolfe.working_set import optimize
-from dask_coreset.loop.survey import Survey
+from dask_coreset.methods.survey import Survey
 
 _TOTALS_TRIED = 100
 

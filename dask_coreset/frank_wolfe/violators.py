@@ -11,7 +11,7 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.steps import Chunk
 from dask_coreset.frank_wolfe.duals import RowProblem, Scorer
 from dask_coreset.frank_wolfe.reading import prepared, prepared_blocks
-from dask_coreset.loop.survey import View
+from dask_coreset.methods.survey import View
 
 
 @dataclass(frozen=True, eq=False)

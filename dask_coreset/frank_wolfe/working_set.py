@@ -18,7 +18,7 @@ from dask_coreset.frank_wolfe.duals import OVERFLOW, Fit, RowProblem, S
 from dask_coreset.frank_wolfe.outcome import LEAST_TOL, Controls, warn_of
 from dask_coreset.frank_wolfe.reading import Target, dense, read_with
 from dask_coreset.frank_wolfe.violators import Violators, ViolatorScan
-from dask_coreset.loop.survey import Survey
+from dask_coreset.methods.survey import Survey
 from dask_coreset.runtime.limits import thread_count
 from dask_coreset.simplex import Iteration
 

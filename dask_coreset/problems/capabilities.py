@@ -11,9 +11,9 @@ import numpy as np
 
 from dask_coreset.core.batch import Batch, Query
 from dask_coreset.core.randomness import keyed_rng
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.estimator.pipeline import PipelineObjective, last_step, with_last_query
 from dask_coreset.problems.expansion import sample_sizes
-from dask_coreset.problems.objective import Objective
 
 
 @runtime_checkable
@@ -55,6 +55,12 @@ class HasStatistics(Protocol):
         """The fitted attributes of the model that follow from the rows, and that the query does not hold."""
 
 
+@runtime_checkable
+class Penalized(Protocol):
+    def describe_penalty(self) -> str:
+        """The penalty in words, with the estimator's parameters that set it."""
+
+
 def search(objective: Objective, batch: Batch, rng: np.random.Generator, start: Query | None = None) -> Query:
     """The best solution that can be found, be there local optima or not."""
     query = objective.solve(batch, rng, start)
@@ -87,14 +93,19 @@ def solver_shortfalls(objective: Objective, batch: Batch, query: Query) -> tuple
 
 
 def statistics(objective: Objective, batch: Batch, query: Query) -> dict[str, Any]:
-    if not isinstance(objective.last if isinstance(objective, PipelineObjective) else objective, HasStatistics):
+    if not isinstance(_last(objective), HasStatistics):
         return {}
     last, rows, own = last_step(objective, batch, query)
     return cast(HasStatistics, last).statistics(rows, own)
 
 
+def penalty_in_force(objective: Objective) -> str | None:
+    last = _last(objective)
+    return last.describe_penalty() if isinstance(last, Penalized) else None
+
+
 def check_targets(objective: Objective, batch: Batch) -> None:
-    last = objective.last if isinstance(objective, PipelineObjective) else objective
+    last = _last(objective)
     if isinstance(last, ChecksTargets):
         last.check_targets(batch)
 
@@ -110,3 +121,7 @@ def sample_fits(objective: Any, batch: Batch, count: int, rng: np.random.Generat
     """Solutions on small random samples of the batch, each with every class in it."""
     draw = getattr(objective, "subsample", objective.facts.subsample)  # a `Problem` may have classes that it alone sees
     return [objective.solve(draw(batch, size, rng), rng) for size in sample_sizes(count, objective.traits.least_size)]
+
+
+def _last(objective: Objective) -> Objective:
+    return objective.last if isinstance(objective, PipelineObjective) else objective

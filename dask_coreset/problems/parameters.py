@@ -15,8 +15,8 @@ from sklearn.base import BaseEstimator
 from dask_coreset.core.batch import Array
 from dask_coreset.core.errors import InputError, TooFewRowsError
 from dask_coreset.core.facts import Facts
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.fingerprint import fingerprint
-from dask_coreset.problems.objective import Objective
 
 # Files and stores name a class by the place that it had in the first release.
 _MOVED = {"dask_coreset.problems.unsupervised.kmedian.KMedian": "dask_coreset.problems.clustering.kmedian.KMedian"}

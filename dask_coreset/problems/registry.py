@@ -13,11 +13,11 @@ from sklearn.base import clone
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.settings import check_count
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.custom import Problem
 from dask_coreset.problems.custom.objective import ProblemObjective
 from dask_coreset.problems.fingerprint import fingerprint
 from dask_coreset.problems.linear.objective import LinearObjective
-from dask_coreset.problems.objective import Objective
 from dask_coreset.problems.parameters import public_name, restore_estimator
 
 _LINEAR = "sklearn.linear_model"

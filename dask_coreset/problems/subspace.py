@@ -21,10 +21,10 @@ from dask_coreset.core.facts import Facts
 from dask_coreset.core.matrices import over_rows, row_squares, second_moments
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.base import Traits, finite_losses
 from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, Measurement, Minimum, column_budget, sample_sizes
 from dask_coreset.problems.linear.basis import DENSE_COLUMNS, project
 from dask_coreset.problems.linear.moments import moment_count
-from dask_coreset.problems.objective import Traits, finite_losses
 from dask_coreset.problems.parameters import EstimatorObjective
 
 _SPARE_AXES = 64  # of wide data, past the components: the axes with which they are most easily confused

@@ -68,8 +68,10 @@ def literal(value: Any) -> str:
     return text.replace("$", r"\$")
 
 
-def scientific(value: float) -> str:
+def scientific(value: float | None) -> str:
     """Two digits, as in 0.036 or 3.1e-7."""
+    if value is None:
+        return "unknown"
     if not value or 1e-3 <= abs(value) < 99:
         return f"{value:.2g}"
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e").replace("inf", "∞")

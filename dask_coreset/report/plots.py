@@ -69,20 +69,28 @@ def _first_excess(coreset: Coreset) -> float | None:
         return None
     best = coreset.objective.value(coreset.prepared, coreset.solution)
     excess = coreset.objective.excess(coreset.history[0].objective, best)
-    return excess if excess > 10 * coreset.error else None
+    return excess if excess > max(10 * coreset.error, 1e-12) else None
 
 
 def plot_errors(evaluation: Evaluation, ax: Any = None) -> Any:
     """What `evaluate` measured, for the coreset beside uniform and stratified samples of its size."""
     ax = canvas(ax)
     scores = evaluation.scores
-    values = np.array([(score.excess, score.unseen_error) for score in scores.values()])
+    values = np.array([(score.excess, score.unseen_error) for score in scores.values()], float)
     visible = values[np.isfinite(values) & (values > ROUNDING)]
     low, high = visible.min(initial=1e-3) / 10, visible.max(initial=1e-3)
     entries = []
     for offset, (name, own, colour) in enumerate(zip(scores, values, (BLUE, ORANGE, GREY), strict=True), -1):
-        bars = ax.barh(np.arange(2) + 0.27 * offset, np.clip(own, low, high) - low, 0.24, left=low, color=colour)
-        texts = [scientific(value) if np.isfinite(value) else "lacks a class" for value in own]
+        bars = ax.barh(
+            np.arange(2) + 0.27 * offset,
+            np.clip(np.nan_to_num(own, nan=low, posinf=high), low, high) - low,
+            0.24,
+            left=low,
+            color=colour,
+        )
+        texts = [
+            scientific(value) if np.isfinite(value) else "" if np.isnan(value) else "lacks a class" for value in own
+        ]
         ax.bar_label(bars, texts, padding=4, color=INK, fontsize=9)
         entries.append((bars, name))
     ax.set(xscale="log", xlim=(low, high * (high / low) ** 0.25), ylim=(1.55, -0.55))

@@ -16,15 +16,15 @@ from dask_coreset.core.batch import Array, Batch, Matrix
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import check_count
 from dask_coreset.data.spec import ROW_COLUMN, listing
-from dask_coreset.data.transformer import with_encoder
-from dask_coreset.results.contents import Contents
+from dask_coreset.methods.contents import Contents
+from dask_coreset.problems.capabilities import penalty_in_force
+from dask_coreset.results.fitting import model_of, refit
 from dask_coreset.results.frames import as_frame, input_table, with_columns
-from dask_coreset.results.saving import read_coreset, write_coreset
+from dask_coreset.results.saving import output_table, read_coreset, write_coreset
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dask_coreset.loop.outcome import Outcome
     from dask_coreset.results.files import Location, StorageOptions
 
 LOSS_COLUMN = "loss"
@@ -35,14 +35,16 @@ PREVIEW_ROWS = 5
 class Coreset(Contents):
     """Weighted rows of the input that train the same model as all of it.
 
-    Fit with `estimator.fit(coreset.X, coreset.y, sample_weight=coreset.weights)`, or use `model`.
+    `model` is the best that the build found for all the rows, and `refit` fits an estimator to these.
     """
 
     @classmethod
-    def from_outcome(cls, outcome: Outcome, provenance: dict[str, Any] | None = None) -> Coreset:
-        own = {name: value for name, value in vars(outcome).items() if name != "influential"}
-        coreset = cls(**own, provenance=provenance or {})
-        return coreset if outcome.influential is None else replace(coreset, ranking=coreset._rank(outcome.influential))
+    def of(cls, contents: Contents, provenance: dict[str, Any] | None = None) -> Coreset:
+        """The coreset that a method found."""
+        coreset = cls(**vars(contents) | {"provenance": provenance or {}})
+        return (
+            replace(coreset, ranking=coreset._rank(coreset.ranking)) if isinstance(coreset.ranking, Batch) else coreset
+        )
 
     @property
     def X(self) -> Matrix:
@@ -65,13 +67,26 @@ class Coreset(Contents):
 
     @cached_property
     def model(self) -> Any:
-        """The model fitted to these rows, ready to predict on rows like the input's; for a `Problem`, its query."""
+        """The best model that was found for all the rows, ready to predict on rows like them; a `Problem`'s query."""
         self._check_solved()
-        model = self.objective.model(self.prepared, self.solution)
-        return with_encoder(self.encoding, model) if hasattr(model, "fit") else model
+        return model_of(self.objective, self.encoding, self.prepared, self.solution, self.statistics)
+
+    def refit(self, estimator: Any = None, features: Any = None) -> Any:
+        """A model fitted afresh to these rows alone, which means what the estimator means on all the rows.
+
+        `estimator` is anything that `build` takes as a problem, by default the coreset's own; it is not changed.
+        `features` are some of a table's columns by name, or of an array's by position.
+        """
+        if estimator is None:
+            self._check_solved()
+        return refit(self, estimator, features)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def to_table(self) -> pa.Table:
+        """The input's own columns and values, `coreset_weight` and `coreset_row`, as an Arrow table."""
+        return output_table(self)
 
     def to_frame(self) -> pd.DataFrame:
         """The input's own columns and values, `coreset_weight` and `coreset_row`, as a pandas frame."""
@@ -85,6 +100,7 @@ class Coreset(Contents):
         """
         check_count("n", n, least=0)
         ranking = self._rank(self.rows.with_weights(np.ones(len(self)))) if self.ranking is None else self.ranking
+        assert isinstance(ranking, pa.Table)
         if len(ranking) < min(n, self.input_rows):
             warnings.warn(f"this coreset ranks only {len(ranking):,} rows, not {n:,}", stacklevel=2)
         return as_frame(ranking.slice(0, n))
@@ -109,12 +125,15 @@ class Coreset(Contents):
         facts = {
             "rows": f"{len(self):,} of {self.input_rows:,}",
             "problem": _title(self.objective.describe()),
+            **({"penalty": penalty} if (penalty := penalty_in_force(self.objective)) else {}),
+            "size": f"{self.settings.size:,}",
             "method": self.settings.method,
             "passes": str(self.passes),
         }
         if skipped := self.provenance.get("skipped"):
             facts["skipped"] = f"{len(skipped):,} file{'s' * (len(skipped) > 1)}: {listing(skipped)}"
-        return facts if self.error is None else {**facts, "estimated excess": f"{self.error:.1e}"}
+        errors = {"estimated excess": self.error, "excess of a refit": self.refit_error}
+        return facts | {name: f"{error:.1e}" for name, error in errors.items() if error is not None}
 
     def __repr__(self) -> str:
         facts = ", ".join(f"{name}: {value}" for name, value in self.summary().items())

@@ -18,15 +18,15 @@ from dask_coreset import problems
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError, StoreError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Round
 from dask_coreset.data import Encoding, restore_encoding
 from dask_coreset.data.files import reading, resolve
 from dask_coreset.data.nonzeros import unscaled
 from dask_coreset.data.spec import ROW_COLUMN, WEIGHT_COLUMN
-from dask_coreset.problems.objective import Objective, Traits
-from dask_coreset.results.contents import Contents
+from dask_coreset.methods.contents import Contents
+from dask_coreset.problems.base import Objective, Traits
+from dask_coreset.problems.capabilities import fresh_fit
 from dask_coreset.results.csv_output import write_csv
 from dask_coreset.results.files import Location, StorageOptions, check_destination, replacing
 from dask_coreset.results.frames import matrix_of, weighted_table
@@ -35,6 +35,17 @@ from dask_coreset.store.migrations import upgrade_encoding
 from dask_coreset.store.saved import read_saved, write_saved
 
 _UNSAVED = "a solution that is no array, and that a file therefore cannot hold"
+_PLAIN_FIELDS = (
+    "input_rows",
+    "passes",
+    "error",
+    "refit_error",
+    "shortfalls",
+    "stop_reason",
+    "statistics",
+    "provenance",
+    "chunk_rows",
+)
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".parquet", ".pq", *_SEPARATORS)
 
@@ -48,10 +59,18 @@ def check_output(
         raise InputError(f"the output's name must end in one of {', '.join(_SUFFIXES)}; got {path}")
 
 
+def output_table(coreset: Contents) -> pa.Table:
+    return weighted_table(_as_output(coreset))
+
+
+def _as_output(coreset: Contents) -> Batch:
+    return coreset.rows.with_weights(coreset.encoding.row_weights(coreset.rows))
+
+
 def write_coreset(coreset: Contents, path: Location, storage_options: StorageOptions = None) -> None:
     """Write CSV if the name ends in .csv or .tsv, and otherwise the Parquet file that `load` opens."""
     if _suffix(path) in _SEPARATORS:
-        write_rows(coreset.rows.with_weights(coreset.encoding.row_weights(coreset.rows)), path, storage_options)
+        write_rows(_as_output(coreset), path, storage_options)
     else:
         with replacing(path, storage_options) as file:
             file.write(to_bytes(coreset))
@@ -97,17 +116,12 @@ def to_bytes(coreset: Contents) -> bytes:
         "solution": coreset.solution if _is_numeric(coreset.solution) else None,
         "queries": coreset.queries if all(map(_is_numeric, coreset.queries)) else (),
         "history": [asdict(line) for line in coreset.history],
-        "input_rows": coreset.input_rows,
-        "passes": coreset.passes,
-        "error": coreset.error,
-        "shortfalls": coreset.shortfalls,
+        **{name: getattr(coreset, name) for name in _PLAIN_FIELDS},
         # Positions and losses only: whoever shares the file must not share rows that it does not show.
         "ranking": None if coreset.ranking is None else _last_columns(coreset.ranking, 2),
-        "provenance": coreset.provenance,
-        "chunk_rows": coreset.chunk_rows,
     }
     file = io.BytesIO()
-    write_saved(file, coreset.to_table(), record)
+    write_saved(file, output_table(coreset), record)
     return file.getvalue()
 
 
@@ -125,20 +139,16 @@ def from_bytes(content: bytes, name: str, problem: Any = None) -> Contents:
         record["solution"],
         tuple(record["queries"]),
         tuple(_known(Round, line) for line in record["history"]),
-        record["input_rows"],
-        record["passes"],
-        record["error"],
-        tuple(record["shortfalls"]),
-        record["ranking"],
-        record["provenance"],
-        record["chunk_rows"],
+        **{name: record[name] for name in (*_PLAIN_FIELDS, "ranking") if name in record}
+        | {"shortfalls": tuple(record["shortfalls"])},
     )
     if coreset.solution is not None or not record["solved"]:
         return coreset
     if isinstance(coreset.objective, AbsentProblem):
         return replace(coreset, solution=_UNSAVED)
-    rng = keyed_rng(coreset.settings.seed, "load")
-    return replace(coreset, solution=coreset.objective.solve(coreset.prepared, rng))
+    # The file could not hold the model, so a fit to its rows takes that place.
+    solution = fresh_fit(coreset.objective, coreset.prepared, coreset.settings.seed)
+    return replace(coreset, solution=solution, error=record.get("refit_error", coreset.error), statistics={})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

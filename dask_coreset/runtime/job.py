@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from dask_coreset.core.errors import warn_of_shortfalls
 from dask_coreset.core.steps import Progress
 from dask_coreset.runtime.tasks import unseal
 
@@ -41,6 +42,10 @@ class Job:
 
     def result(self, timeout: float | None = None, *, progress: Callable[[Progress], None] | None = None) -> Any:
         """Wait for the job, and give its result or raise its error. A timeout or an interrupt leaves it running."""
+        return warn_of_shortfalls(self.wait(timeout, progress))
+
+    def wait(self, timeout: float | None, progress: Callable[[Progress], None] | None) -> Any:
+        """`result`, for a caller that has more to do before the user gets it."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         reported = None
         while True:

@@ -13,8 +13,9 @@ from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import TooFewRowsError
 from dask_coreset.core.settings import Settings
 from dask_coreset.data import DataSource, Encoding
-from dask_coreset.loop.plan import plan_build
-from dask_coreset.problems.objective import Objective
+from dask_coreset.methods.plan import plan_build
+from dask_coreset.methods.sizing import choose_size
+from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.streaming.guide import class_masses
 from dask_coreset.streaming.moments import Unsolved
@@ -34,10 +35,11 @@ def finish(
     source = DataSource.of_rows(rows, encoding)
 
     def run(source: DataSource, objective: Objective, settings: Settings) -> Coreset:
-        return Coreset.from_outcome(runtime.run(source, plan_build(source, objective, settings), client=False))
+        return Coreset.of(runtime.run(source, plan_build(source, objective, settings), client=False))
 
+    whole, settings = len(rows) == count, replace(settings, size=choose_size(objective, settings.size, count))
     coreset = build_even_unsolved(
-        run, source, objective, settings if len(rows) == count else _quick(settings, objective, rows, encoding)
+        run, source, objective, settings if whole else _quick(settings, objective, rows, encoding)
     )
     return replace(
         coreset,
@@ -45,7 +47,8 @@ def finish(
         settings=settings,
         input_rows=count,
         passes=1,
-        error=coreset.error if len(rows) == count else None,  # it was measured on the held rows only
+        error=coreset.error if whole else None,  # it was measured on the held rows only
+        refit_error=coreset.refit_error if whole else None,
         ranking=None,
         chunk_rows=None,
         provenance=provenance,
@@ -60,8 +63,11 @@ def build_even_unsolved(run: Build, source: DataSource, objective: Objective, se
         reason = f"there is no model yet: {error}"
     coreset = run(source, Unsolved(classes=objective.classifies), replace(settings, method="calibrated"))
     objective = replace(objective, facts=coreset.objective.facts)
-    blank: dict[str, Any] = {"solution": None, "queries": (), "history": (), "error": None, "ranking": None}
-    return replace(coreset, objective=objective, settings=settings, shortfalls=(reason,), **blank)
+    blank: dict[str, Any] = dict.fromkeys(("solution", "error", "refit_error", "stop_reason", "ranking"))
+    settings = replace(settings, size=coreset.settings.size)
+    return replace(
+        coreset, objective=objective, settings=settings, shortfalls=(reason,), queries=(), history=(), **blank
+    )
 
 
 def _quick(settings: Settings, objective: Objective, rows: Batch, encoding: Encoding) -> Settings:

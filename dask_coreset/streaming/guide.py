@@ -13,13 +13,14 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
+from dask_coreset.core.weights import rescaled
 from dask_coreset.data import DataSpec, fit_encoding
-from dask_coreset.loop.calibrated.pooling import condense
-from dask_coreset.loop.labels import factorize, settle_classes
-from dask_coreset.loop.survey import View
+from dask_coreset.methods.calibrated.pooling import condense
+from dask_coreset.methods.labels import factorize, settle_classes
+from dask_coreset.methods.survey import View
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import neighbours
 from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import Objective
 from dask_coreset.streaming.moments import Unsolved
 from dask_coreset.summarizers.classes import reduce_classes
 from dask_coreset.summarizers.pool import Pool
@@ -96,5 +97,4 @@ def draw_sample(objective: Objective, rows: Batch, capacity: int, rng: np.random
     """A sample by weight alone, for when there is no guide yet. Every class keeps its weight."""
     classes, codes, masses = class_masses(objective, rows)
     sample = Pool.draw(rows, None, None if classes is None else codes, capacity, rng).weighted()
-    _, codes, drawn = class_masses(objective, sample)
-    return sample.with_weights(sample.weights * (masses / drawn)[codes])
+    return sample.with_weights(rescaled(sample.weights, class_masses(objective, sample)[1], masses))

@@ -20,8 +20,8 @@ from dask_coreset.data.features import TableEncoding, TableProfile
 from dask_coreset.data.features.matrix import all_finite
 from dask_coreset.data.spec import LAYOUT, listing, require_columns
 from dask_coreset.data.values import BOOLEAN, as_type, as_words, matches, value_type
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import check_targets
-from dask_coreset.problems.objective import Objective
 from dask_coreset.streaming.given import Given
 from dask_coreset.streaming.summary import Extent, Summary
 from dask_coreset.streaming.timing import Timing, read_timestamps

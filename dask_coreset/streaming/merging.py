@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.core.errors import InputError
+from dask_coreset.core.errors import InputError, warn_of_shortfalls
 from dask_coreset.core.randomness import resolve_seed
 from dask_coreset.data import merge_encodings
 from dask_coreset.results import Coreset, load
@@ -51,7 +51,7 @@ def merge(
     merged = finish(rows, encoding, first.objective, settings, input_rows, {"merged": len(parts), "positions": length})
     inherited = (shortfall for part in parts if part.solution is not None for shortfall in part.shortfalls)
     shortfalls = (*merged.shortfalls, *(f"in a merged coreset, {shortfall}" for shortfall in dict.fromkeys(inherited)))
-    return replace(merged, passes=max(part.passes for part in parts), shortfalls=shortfalls)
+    return warn_of_shortfalls(replace(merged, passes=max(part.passes for part in parts), shortfalls=shortfalls))
 
 
 def _check_alike(parts: Sequence[Any]) -> None:

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from dask_coreset.core.batch import Array, Batch, Query
+from dask_coreset.problems.base import Objective, Traits
 from dask_coreset.problems.expansion import Expansion, Measurement
-from dask_coreset.problems.objective import Objective, Traits
 
 MAX_DIRECTIONS = 64
 MAX_SQUARED = 12  # leading directions whose products are matched too

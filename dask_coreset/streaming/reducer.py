@@ -12,7 +12,7 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.data import DataSpec, fit_encoding, merge_profiles, profile_rows
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 from dask_coreset.streaming.budget import Budget
 from dask_coreset.streaming.guide import Grounds, Guide, class_masses, draw_sample
 from dask_coreset.streaming.summary import Extent, Summary

@@ -23,7 +23,7 @@ from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.source import Part, Reader
 from dask_coreset.data import DataSource
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
 from dask_coreset.streaming.finishing import Build, build_even_unsolved
 

@@ -13,7 +13,7 @@ import numpy as np
 from dask_coreset import runtime
 from dask_coreset.core.settings import Settings
 from dask_coreset.data import fit_encoding
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 from dask_coreset.streaming.budget import Budget
 from dask_coreset.streaming.buffer import Buffer
 from dask_coreset.streaming.intake import Layout

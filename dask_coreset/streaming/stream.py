@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 from dask_coreset import runtime
-from dask_coreset.core.errors import CoresetError, InputError, StoreError
+from dask_coreset.core.errors import CoresetError, InputError, StoreError, warn_of_shortfalls
 from dask_coreset.data import DataSource, DataSpec, fit_encoding, is_one_shot
-from dask_coreset.loop.options import split_options
+from dask_coreset.methods.options import split_options
 from dask_coreset.problems import resolve
 from dask_coreset.results import Coreset
 from dask_coreset.store.folder import Folder
@@ -180,7 +180,7 @@ class Stream:
             span: dict[str, Any] = {"rows": covered.count, "start": covered.start, "stop": covered.stop}
             span |= {"first": timing.show(covered.first), "last": timing.show(covered.last)} if timing.timed else {}
             provenance = {"covered": span, "positions": self.rows}
-        return finish(rows, encoding, state.objective, state.settings, covered.count, provenance)
+        return warn_of_shortfalls(finish(rows, encoding, state.objective, state.settings, covered.count, provenance))
 
     def forget(self, batch_id: str | int) -> None:
         """Remove a batch's rows and weight, from the store too, and commit. A replay of the batch stays ignored."""

@@ -29,7 +29,7 @@ from dask_coreset.data import (
     profile_rows,
     restore_encoding,
 )
-from dask_coreset.loop.labels import factorize
+from dask_coreset.methods.labels import factorize
 
 
 @dataclass

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 from dask_coreset.core.batch import Batch
-from dask_coreset.loop.labels import label_codes
+from dask_coreset.methods.labels import label_codes
 
 
 @pytest.fixture

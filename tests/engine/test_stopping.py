@@ -1,7 +1,7 @@
 import pytest
 
-from dask_coreset.loop.calibrated.stopping import Policy, Reason, RoundResult, decide
-from dask_coreset.problems.objective import LOCAL, SMOOTH
+from dask_coreset.methods.calibrated.stopping import Policy, Reason, RoundResult, decide
+from dask_coreset.problems.base import LOCAL, SMOOTH
 
 FIRST = RoundResult(1.01, 1.0, 1e-4)
 

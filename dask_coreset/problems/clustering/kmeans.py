@@ -15,6 +15,7 @@ from sklearn.cluster import KMeans
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.weights import importance_sample
+from dask_coreset.problems.base import LOCAL, Traits, finite_losses
 from dask_coreset.problems.clustering.centres import (
     assign,
     breathe,
@@ -25,7 +26,6 @@ from dask_coreset.problems.clustering.centres import (
 from dask_coreset.problems.clustering.gradient import ClusterExpansion, SumExpansion
 from dask_coreset.problems.estimator.fitting import as_input
 from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, column_budget
-from dask_coreset.problems.objective import LOCAL, Traits, finite_losses
 from dask_coreset.problems.parameters import EstimatorObjective
 
 _BLOCK_VALUES = 1 << 17

@@ -19,12 +19,12 @@ from dask_coreset.core.matrices import dense
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.weights import weighted_mean
+from dask_coreset.problems.base import Traits
 from dask_coreset.problems.clustering.alternating import AlternatingObjective
 from dask_coreset.problems.clustering.centres import assign, cluster_sums
 from dask_coreset.problems.clustering.gradient import ClusterExpansion
 from dask_coreset.problems.clustering.kmeans import KMeansObjective
 from dask_coreset.problems.expansion import Expansion, column_budget
-from dask_coreset.problems.objective import Traits
 
 # Distances are rounded off below this share of their mean, as a row that lies on its centre has no direction.
 _SOFTNESS = 1e-5

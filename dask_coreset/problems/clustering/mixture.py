@@ -18,9 +18,9 @@ from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.matrices import dense
 from dask_coreset.core.settings import check_count
+from dask_coreset.problems.base import LOCAL, Traits, finite_losses
 from dask_coreset.problems.clustering.alternating import AlternatingObjective
 from dask_coreset.problems.expansion import Expansion, Measurement, column_budget
-from dask_coreset.problems.objective import LOCAL, Traits, finite_losses
 from dask_coreset.problems.parameters import positive_parameter, refuse_unless
 
 _BLOCK_VALUES = 1 << 17

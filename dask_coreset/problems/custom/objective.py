@@ -13,6 +13,7 @@ from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.weights import present, subsample
+from dask_coreset.problems.base import KINKED, Objective, Tolerance, Traits, finite_losses
 from dask_coreset.problems.custom.calls import Calls, penalty_of
 from dask_coreset.problems.custom.checks import check_problem
 from dask_coreset.problems.custom.columns import ColumnExpansion, Labels, leading_directions
@@ -21,7 +22,6 @@ from dask_coreset.problems.custom.layout import flatten, unflatten
 from dask_coreset.problems.custom.problem import MAX_PARAMETERS, Problem
 from dask_coreset.problems.custom.surface import Surface
 from dask_coreset.problems.expansion import Expansion, column_budget, sample_sizes
-from dask_coreset.problems.objective import KINKED, Objective, Tolerance, Traits, finite_losses
 
 _DIFFERENCED_PARAMETERS = 512  # of a query from `solve`; each costs two evaluations of the loss in every pass
 _PROBE_FITS = 32

@@ -15,6 +15,7 @@ from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.weights import present
+from dask_coreset.problems.base import Traits, finite_losses
 from dask_coreset.problems.custom.objective import ProblemObjective
 from dask_coreset.problems.estimator.fitting import (
     as_input,
@@ -28,7 +29,6 @@ from dask_coreset.problems.estimator.fitting import (
     transform,
 )
 from dask_coreset.problems.fingerprint import fingerprint
-from dask_coreset.problems.objective import Traits, finite_losses
 from dask_coreset.problems.parameters import EstimatorObjective, class_factors, describe_estimator, require_two_classes
 
 _ABSOLUTE = ("absolute_error", "l1", "mae", "regression_l1", "reg:absoluteerror")

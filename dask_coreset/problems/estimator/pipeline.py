@@ -16,9 +16,9 @@ from dask_coreset.core.errors import BadRowError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.matrices import dense, side_by_side
 from dask_coreset.core.weights import present
+from dask_coreset.problems.base import Objective, Traits
 from dask_coreset.problems.estimator.fitting import Steps, fit_steps, join_pipeline, split_pipeline, transform
 from dask_coreset.problems.expansion import Expansion, Measurement, Minimum
-from dask_coreset.problems.objective import Objective, Traits
 from dask_coreset.problems.parameters import EstimatorObjective
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
+from dask_coreset.problems.base import Traits
 from dask_coreset.problems.expansion import Expansion, Measurement, column_budget
 from dask_coreset.problems.linear.deviations import Huber, spread
 from dask_coreset.problems.linear.form import LinearForm, predict
 from dask_coreset.problems.linear.gradient import GradientExpansion
 from dask_coreset.problems.linear.losses import SquaredError
 from dask_coreset.problems.linear.objective import LinearObjective
-from dask_coreset.problems.objective import Traits
 from dask_coreset.problems.parameters import EstimatorObjective, positive_parameter
 
 _MAX_SWEEPS = 100
@@ -57,6 +57,9 @@ class HuberObjective(EstimatorObjective):
 
     def penalty(self, query: Query) -> float:
         return self.at(query[-1]).penalty(query[:-1])
+
+    def describe_penalty(self) -> str:
+        return self.at(1.0).describe_penalty()
 
     def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         """The best scale for the coefficients and the best coefficients for the scale, in turn."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.base import clone
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
+from dask_coreset.problems.base import KINKED, SMOOTH, Traits, excess_unit, finite_losses
 from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, column_budget
 from dask_coreset.problems.linear.deviations import Tweedie
 from dask_coreset.problems.linear.form import LinearForm, predict
@@ -22,7 +24,6 @@ from dask_coreset.problems.linear.moments import MomentExpansion, moment_count
 from dask_coreset.problems.linear.neighbours import draw_neighbours
 from dask_coreset.problems.linear.reweighing import reweigh
 from dask_coreset.problems.linear.taylor import TaylorExpansion
-from dask_coreset.problems.objective import KINKED, SMOOTH, Traits, excess_unit, finite_losses
 from dask_coreset.problems.parameters import EstimatorObjective, require_two_classes
 
 
@@ -62,6 +63,14 @@ class LinearObjective(EstimatorObjective):
 
     def penalty(self, query: Query) -> float:
         return self.form.penalty(self._matrix(query))
+
+    def describe_penalty(self) -> str:
+        kinds = [name for name, strength in (("L1", self.form.lasso), ("L2", self.form.ridge)) if strength]
+        known, names = self.estimator.get_params(), ("alpha", "C", "l1_ratio")[: 1 + len(kinds)]
+        numbers = [f"{name}={known[name]:g}" for name in names if isinstance(known.get(name), Real)]
+        if {"alpha", "C"} <= known.keys() and isinstance(known["C"], Real):  # then `alpha` is only a default
+            numbers = numbers[1:]
+        return f"{' and '.join(kinds)} with {', '.join(numbers)}" if kinds else "none"
 
     def solve(self, batch: Batch, rng: np.random.Generator, start: Query | None = None, rough: bool = False) -> Query:
         start = None if start is None else self._matrix(start)

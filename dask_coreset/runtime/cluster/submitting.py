@@ -73,7 +73,7 @@ def submit(
 def run(client: Client, job: Job, progress: Callable[[Progress], None] | None) -> Any:
     """Wait for a job that ends with the wait, even an interrupted one."""
     try:
-        return job.result(progress=progress)
+        return job.wait(None, progress)
     finally:
         _quietly(_ask, client, "forget", job.id)
 

@@ -16,7 +16,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.weights import weighted_mean
-from dask_coreset.problems.objective import Objective
+from dask_coreset.problems.base import Objective
 
 _ROUNDS = 10
 _FIRST_SHARE = 0.2  # of the size, drawn before there is a student

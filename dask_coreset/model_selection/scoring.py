@@ -16,9 +16,9 @@ from sklearn.metrics import average_precision_score, check_scoring, roc_auc_scor
 from dask_coreset.core.batch import Array, Batch, Matrix
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.folds.atoms import Folds
-from dask_coreset.loop.labels import label_codes
-from dask_coreset.loop.survey import View
+from dask_coreset.methods.labels import label_codes
+from dask_coreset.methods.survey import View
+from dask_coreset.model_selection.folds import Folds
 
 MAX_CELLS = 1 << 22  # of the counts for all splits and candidates
 RANK_BINS = 4096

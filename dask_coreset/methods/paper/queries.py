@@ -10,8 +10,8 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings, check_count
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import sample_fits
-from dask_coreset.problems.objective import Objective
 
 RIVALS = 8
 

@@ -24,8 +24,8 @@ from dask_coreset.core.settings import check_count
 from dask_coreset.core.steps import Progress
 from dask_coreset.data import DataSpec
 from dask_coreset.estimators.delegation import Delegating, computed
-from dask_coreset.estimators.scoring import SINGLE, named_scorers
-from dask_coreset.estimators.tuning import Splitter, Trial, Tuning
+from dask_coreset.model_selection.scoring import SINGLE, named_scorers
+from dask_coreset.model_selection.tuning import CandidateFit, Splitter, Tuning
 from dask_coreset.problems import resolve
 
 
@@ -56,7 +56,7 @@ class CoresetSearchCV(Delegating):
         estimator: Any,
         param_grid: Any,
         *,
-        size: int = 1000,
+        size: int | float | None = None,
         cv: Any = 5,
         scoring: Any = None,
         refit: bool | str | Callable[[dict[str, Any]], int] = True,
@@ -153,7 +153,7 @@ class CoresetSearchCV(Delegating):
             raise InputError(f"cv={count} would ignore groups; pass a splitter such as cv=GroupKFold({count})")
         return int(count)
 
-    def _settle_failures(self, trials: Sequence[Sequence[Trial]], scorers: Mapping[str, Any]) -> None:
+    def _settle_failures(self, trials: Sequence[Sequence[CandidateFit]], scorers: Mapping[str, Any]) -> None:
         every = [trial for split in trials for trial in split]
         failures = [trial.failure for trial in every if trial.failure is not None]
         if failures and (self.error_score == "raise" or len(failures) == len(every)):
@@ -173,7 +173,7 @@ def _split(splitter: Any, X: Any, groups: Any, rows: int, y: Array | None, colum
 
 
 def _results(
-    candidates: Sequence[Mapping[str, Any]], trials: Sequence[Sequence[Trial]], metrics: Sequence[str]
+    candidates: Sequence[Mapping[str, Any]], trials: Sequence[Sequence[CandidateFit]], metrics: Sequence[str]
 ) -> dict[str, Any]:
     """`cv_results_`, with the keys that `GridSearchCV` has."""
     results: dict[str, Any] = {}

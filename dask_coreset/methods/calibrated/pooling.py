@@ -13,12 +13,12 @@ from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
 from dask_coreset.core.weights import rescaled
-from dask_coreset.loop.calibrated.constraints import Constraints
-from dask_coreset.loop.influence import TopLosses, merge_top_losses, top_losses
-from dask_coreset.loop.sizing import CATEGORY_ROWS, pool_size
-from dask_coreset.loop.survey import Survey, View
+from dask_coreset.methods.calibrated.constraints import Constraints
+from dask_coreset.methods.influence import TopLosses, merge_top_losses, top_losses
+from dask_coreset.methods.sizing import CATEGORY_ROWS, pool_size
+from dask_coreset.methods.survey import Survey, View
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import Objective
 from dask_coreset.summarizers.calibration import calibrate
 from dask_coreset.summarizers.pool import Pool
 

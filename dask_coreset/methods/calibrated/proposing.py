@@ -9,12 +9,12 @@ import numpy as np
 
 from dask_coreset.core.batch import Batch, Query
 from dask_coreset.core.matrices import row_squares
-from dask_coreset.loop.calibrated.pooling import CalibratedPool, Totals, calibrate_pool
-from dask_coreset.loop.calibrated.stopping import RoundResult
-from dask_coreset.loop.sizing import KINK_NOISE
+from dask_coreset.methods.calibrated.pooling import CalibratedPool, Totals, calibrate_pool
+from dask_coreset.methods.calibrated.stopping import RoundResult
+from dask_coreset.methods.sizing import KINK_NOISE
+from dask_coreset.problems.base import Objective, excess_unit
 from dask_coreset.problems.capabilities import search
 from dask_coreset.problems.expansion import Expansion, Minimum
-from dask_coreset.problems.objective import Objective, excess_unit
 
 SEARCH_RESOLUTION = 2e-4  # a search among local optima does not pursue smaller gains, so it can promise no less
 _RARE = 1e-3

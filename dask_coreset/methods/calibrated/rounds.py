@@ -11,16 +11,16 @@ from dask_coreset.core.batch import Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Pass, Round, Step
-from dask_coreset.loop.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrate_pool, pool_rows
-from dask_coreset.loop.calibrated.proposing import SEARCH_RESOLUTION, Proposal, has_outliers, propose
-from dask_coreset.loop.calibrated.reduce import Reduction, reduce_rows
-from dask_coreset.loop.calibrated.stopping import Decision, Policy, Reason, RoundResult, decide
-from dask_coreset.loop.outcome import conclude
-from dask_coreset.loop.sizing import choose_size
-from dask_coreset.loop.survey import Survey
+from dask_coreset.methods.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrate_pool, pool_rows
+from dask_coreset.methods.calibrated.proposing import SEARCH_RESOLUTION, Proposal, has_outliers, propose
+from dask_coreset.methods.calibrated.reduce import Reduction, reduce_rows
+from dask_coreset.methods.calibrated.stopping import Decision, Policy, Reason, RoundResult, decide
+from dask_coreset.methods.contents import UNCHECKED_TOL, conclude
+from dask_coreset.methods.sizing import choose_size
+from dask_coreset.methods.survey import Survey
+from dask_coreset.problems.base import Objective, excess_unit
 from dask_coreset.problems.capabilities import fresh_fit, search, solver_shortfalls, statistics
 from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import Objective, excess_unit
 
 MAX_ROUNDS = 8
 _COSTLY_PASS_ROWS = 400_000  # from here on, a pass takes longer than a search on a pool
@@ -126,22 +126,23 @@ class _Run:
         if solver_shortfalls(objective, reduction.rows, reduction.solution):
             faults = solver_shortfalls(objective, pool.rows, proposal.solution)
             shortfalls, error = [*shortfalls, *faults], None if faults else error
-        outcome = conclude(
+        if error is None and settings.tol and not shortfalls:
+            shortfalls.append(UNCHECKED_TOL)
+        return conclude(
             self.survey,
             objective,
             replace(settings, size=size),
             reduction.rows,
             solution,
-            queries=self.queries,
-            history=self.history,
+            self.queries,
+            self.history,
+            totals.top and view.prepare(totals.top.rows),
             error=error,
             refit_error=None if error is None else error + abs(lost),
+            shortfalls=tuple(shortfalls),
             stop_reason=reason,
             statistics=statistics(objective, everything, solution),
-            shortfalls=shortfalls,
-            influential=None if totals.top is None else view.prepare(totals.top.rows),
         )
-        return Done(outcome)
 
     def _refit(self, reduction: Reduction, everything: Batch, solution: Query) -> tuple[Query, float]:
         """What `Coreset.refit` will find on the rows, and its excess over `solution`."""

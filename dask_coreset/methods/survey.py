@@ -14,9 +14,10 @@ from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.steps import Chunk, Pass, Step
+from dask_coreset.core.weights import present
 from dask_coreset.data import DataSource, DataSpec, Encoding, fit_encoding, merge_profiles, profile_rows
 from dask_coreset.data.features.verdict import StrayWordError
-from dask_coreset.loop.labels import factorize, label_codes, settle_classes
+from dask_coreset.methods.labels import factorize, label_codes, settle_classes
 from dask_coreset.summarizers.pool import Pool, chunk_capacity
 
 BLOCK_VALUES = 1 << 19
@@ -32,7 +33,8 @@ class View:
     @property
     def block_rows(self) -> int:
         """Rows to prepare at a time: few enough for the CPU's cache, enough to hide Python's overhead."""
-        return max(2048, min(BLOCK_VALUES // max(self.encoding.width, 1), 16384))
+        by_columns = max(2048, min(BLOCK_VALUES // max(self.encoding.width, 1), 16384))
+        return by_columns if self.classes is None else max(64, min(by_columns, BLOCK_VALUES // len(self.classes)))
 
     def prepare(self, batch: Batch) -> Batch:
         batch = self.encoding.encode(batch)
@@ -77,11 +79,14 @@ class Census:
     """The survey's summary of some chunks."""
 
     chunk_rows: Array
-    present: int
     classes: Array | None
-    masses: Array
+    sizes: Array  # each class's weight and its rows
     profile: Any
     pool: Pool
+
+    @property
+    def present(self) -> int:
+        return int(self.sizes[:, 1].sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,34 +102,34 @@ class SurveyScan:
     def summarize(self, chunk: Chunk) -> Census:
         batch = chunk.batch
         profile = None if self.encoding else profile_rows(self.spec, batch, self.as_words)
-        present = int(np.count_nonzero(batch.weights))
-        if present < len(batch):
-            batch = batch.take(np.flatnonzero(batch.weights))
-        codes, classes, masses = None, None, np.array([batch.weights.sum()])
+        batch = present(batch)
+        codes, classes, sizes = None, None, np.array([[batch.weights.sum(), len(batch)]])
         if self.classifies and batch.y is not None:
             codes, classes = factorize(batch.y)
-            masses = np.bincount(codes, batch.weights, len(classes))
+            sizes = np.column_stack([np.bincount(codes, each, len(classes)) for each in (batch.weights, None)])
         capacity = chunk_capacity(self.capacity, len(chunk.batch), self.total_rows)
         # Rare classes tell a first fit the most, so they are drawn more often.
-        scores = None if codes is None or not present else (1 / (masses / masses.sum() + 0.005)).take(codes)
+        scores = (
+            None if codes is None or not len(batch) else (1 / (sizes[:, 0] / sizes[:, 0].sum() + 0.005)).take(codes)
+        )
         pool = Pool.draw(batch, scores, codes, capacity, keyed_rng(self.seed, "survey", chunk.number))
-        return Census(np.array([len(chunk.batch)]), present, classes, masses, profile, pool)
+        return Census(np.array([len(chunk.batch)]), classes, sizes, profile, pool)
 
     def merge(self, summaries: Sequence[Census]) -> Census:
         pool = Pool.concat([summary.pool for summary in summaries])
         filled = [summary for summary in summaries if summary.present] or summaries[:1]
-        masses = np.concatenate([summary.masses for summary in filled])
+        sizes = np.concatenate([summary.sizes for summary in filled])
         classes, strata = None, None
         if self.classifies and pool.rows.y is not None:
             codes, classes = factorize(np.concatenate([s.classes for s in filled if s.classes is not None]))
-            masses, strata = np.bincount(codes, masses, len(classes)), label_codes(pool.rows.y, classes)
+            sizes = np.column_stack([np.bincount(codes, each, len(classes)) for each in sizes.T])
+            strata = label_codes(pool.rows.y, classes)
         else:
-            masses = masses.sum(keepdims=True)
+            sizes = sizes.sum(axis=0, keepdims=True)
         return Census(
             np.concatenate([summary.chunk_rows for summary in summaries]),
-            sum(summary.present for summary in summaries),
             classes,
-            masses,
+            sizes,
             None if self.encoding else merge_profiles(self.spec, [summary.profile for summary in summaries]),
             pool.trim(self.capacity, strata),
         )
@@ -148,14 +153,11 @@ def _conclude(scan: SurveyScan, no_rows: str, then: Callable[[Survey, Batch], St
             raise
         scan = replace(scan, as_words=error.uncounted)
         return Pass("survey of categories", scan, partial(_conclude, scan, no_rows, then))
-    classes, masses = census.classes, census.masses
-    if classes is not None:
-        classes, masses = settle_classes(encoding, classes, masses)
-    view, facts = View(encoding, classes), Facts(encoding.width, masses, classes)
+    classes, (masses, counts) = census.classes, census.sizes.T.copy()
+    if census.classes is not None:
+        (classes, masses), (_, counts) = (settle_classes(encoding, census.classes, each) for each in (masses, counts))
+    # Rows that come with their encoding stand for others, so their number means nothing.
+    view, facts = View(encoding, classes), Facts(encoding.width, masses, classes, None if scan.encoding else counts)
     found = Survey(view, facts, census.chunk_rows, census.present, 2 if scan.as_words else 1)
     sample = view.prepare(census.pool.weighted())
-    strata = sample.y if census.classes is not None and sample.y is not None else np.zeros(len(sample), np.intp)
-    correction = masses / np.bincount(strata, sample.weights)
-    return then(
-        found, sample if len(sample) == census.present else sample.with_weights(sample.weights * correction[strata])
-    )
+    return then(found, sample if len(sample) == census.present else facts.rescale(sample, masses))

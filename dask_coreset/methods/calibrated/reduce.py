@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_coreset.core.batch import Batch, Query
-from dask_coreset.loop.calibrated.shortlist import Candidate, Shortlist
-from dask_coreset.loop.categories import keep_categories, keep_rare_values
+from dask_coreset.methods.calibrated.shortlist import Candidate, Shortlist
+from dask_coreset.methods.categories import keep_categories, keep_rare_values
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import restarts, reweigh
 from dask_coreset.problems.estimator.pipeline import last_step, with_last_query
-from dask_coreset.problems.objective import Objective
 
 _REWEIGHTINGS = 3  # of one set of rows, before another is drawn
 _NEGLIGIBLE = 2e-6  # an excess that is not worth another attempt

@@ -11,8 +11,8 @@ from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Round
-from dask_coreset.loop.paper.choice import Chooser, LossRows
-from dask_coreset.loop.paper.queries import worst_query
+from dask_coreset.methods.paper.choice import Chooser, LossRows
+from dask_coreset.methods.paper.queries import worst_query
 from dask_coreset.problems.capabilities import solver_shortfalls
 
 MAX_ROUNDS = 200

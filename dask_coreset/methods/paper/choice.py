@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.loop.categories import cover_categories
-from dask_coreset.problems.objective import Objective
+from dask_coreset.methods.categories import cover_categories
+from dask_coreset.problems.base import Objective
 from dask_coreset.summarizers.classes import reduce_classes
 
 

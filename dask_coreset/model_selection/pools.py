@@ -9,12 +9,12 @@ from dask_coreset.core.batch import Batch
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
-from dask_coreset.loop.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrated_rows
-from dask_coreset.loop.folds.anchors import Pilot, Unanchored
-from dask_coreset.loop.folds.atoms import Folds
-from dask_coreset.loop.survey import Survey, View
+from dask_coreset.methods.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrated_rows
+from dask_coreset.methods.survey import Survey, View
+from dask_coreset.model_selection.anchors import Pilot, Unanchored
+from dask_coreset.model_selection.folds import Folds
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion
-from dask_coreset.problems.objective import Objective
 
 TRAINING_ROWS = 16_384
 TEST_ROWS = 65_536  # over all splits

@@ -14,24 +14,24 @@ import numpy as np
 
 from dask_coreset import runtime
 from dask_coreset.core.batch import Array, Batch, Query
-from dask_coreset.core.errors import BadRowError, InputError
+from dask_coreset.core.errors import BadRowError, InputError, warn_of_shortfalls
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Pass, Progress, Step
 from dask_coreset.data import DataSource
-from dask_coreset.estimators import scoring
-from dask_coreset.loop.calibrated.pooling import Totals
-from dask_coreset.loop.folds.anchors import Pilot, can_follow
-from dask_coreset.loop.folds.atoms import Folds, ListedFolds, RankedFolds, Roll, with_rolls
-from dask_coreset.loop.folds.pools import FoldScan, Pools
-from dask_coreset.loop.labels import label_codes
-from dask_coreset.loop.plan import begin
-from dask_coreset.loop.sampled.growing import grow_coreset
-from dask_coreset.loop.sizing import choose_size, sample_size
-from dask_coreset.loop.survey import Survey, survey
+from dask_coreset.methods.calibrated.pooling import Totals
+from dask_coreset.methods.labels import label_codes
+from dask_coreset.methods.plan import begin
+from dask_coreset.methods.sampled.growing import grow_coreset
+from dask_coreset.methods.sizing import choose_size, sample_size
+from dask_coreset.methods.survey import Survey, survey
+from dask_coreset.model_selection import scoring
+from dask_coreset.model_selection.anchors import Pilot, can_follow
+from dask_coreset.model_selection.folds import ChunkLabels, Folds, ListedFolds, RankedFolds, with_labels
+from dask_coreset.model_selection.pools import FoldScan, Pools
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import search
-from dask_coreset.problems.objective import Objective
 from dask_coreset.results import Coreset
 
 # From the number of rows, their targets and their groups, to pairs of training and test positions.
@@ -39,7 +39,7 @@ Splitter = Callable[[int, Array | None, Array | None], Any]
 
 
 @dataclass(eq=False)
-class Trial:
+class CandidateFit:
     """One candidate on one split."""
 
     model: Any = None  # kept only while its predictions are still to be counted
@@ -79,9 +79,9 @@ class Tuning:
         classifies = objectives[0].classifies
         rows = sample_size(objectives[0], settings)
         first = survey(source, _keep, classifies=classifies, sample_rows=rows, seed=settings.seed)
-        first = with_rolls(first, classifies=classifies, keep_targets=callable(cv), group_column=group_column)
-        (found, sample), rolls = run(first)
-        folds = _folds(cv, found, rolls)
+        first = with_labels(first, classifies=classifies, keep_targets=callable(cv), group_column=group_column)
+        (found, sample), listings = run(first)
+        folds = _folds(cv, found, listings)
         try:
             with runtime.single_threaded():
                 bound = [objective.bind(found.facts, sample) for objective in objectives]
@@ -92,7 +92,7 @@ class Tuning:
         scan = FoldScan.plan(found, folds, pilot, settings)
         return cls(run, client, settings, found, objectives, pilot, scan, run(Pass("folds", scan, Done)))
 
-    def trials(self, scorers: Mapping[str, Any]) -> list[list[Trial]]:
+    def trials(self, scorers: Mapping[str, Any]) -> list[list[CandidateFit]]:
         """Splits x candidates."""
         sampled = self.scan.total_weight is not None
         # Pools of every row give exact scores already, and a model that is not built in may be slow to predict.
@@ -115,9 +115,9 @@ class Tuning:
         with runtime.single_threaded():
             pool = self.scan.pools.training(self._sides(self.scan.folds.everything, "there are no"))
             step = begin(self.objectives[candidate], self.settings, self.found, pool)
-        return Coreset.from_outcome(self.run(step))
+        return warn_of_shortfalls(Coreset.of(self.run(step)))
 
-    def _fit(self, scorers: Mapping[str, Any], keep_models: bool) -> list[list[Trial]]:
+    def _fit(self, scorers: Mapping[str, Any], keep_models: bool) -> list[list[CandidateFit]]:
         task = _SplitTask(self.scan.pools, self.objectives, self.settings, scorers, keep_models)
         splits = (
             (at, self._sides(train, f"split {at} has no training"), self._sides(test, f"split {at} has no test"))
@@ -142,7 +142,7 @@ class Tuning:
         responses = {name: scoring.counted_response(scorer, classes) for name, scorer in scorers.items()}
         return {name: each for name, each in responses.items() if each and scoring.outcome_count(each, classes) <= room}
 
-    def _count(self, trials: list[list[Trial]], response: str, scorers: Mapping[str, Any]) -> None:
+    def _count(self, trials: list[list[CandidateFit]], response: str, scorers: Mapping[str, Any]) -> None:
         view, start = self.found.view, time.perf_counter()
         assert view.classes is not None
         sample = self.pilot.sample.X[:: 1 + len(self.pilot.sample) // 1000]
@@ -163,10 +163,10 @@ def _keep(found: Survey, sample: Batch) -> Step:
     return Done((found, sample))
 
 
-def _folds(cv: int | Splitter, found: Survey, rolls: Sequence[Roll]) -> Folds:
+def _folds(cv: int | Splitter, found: Survey, listings: Sequence[ChunkLabels]) -> Folds:
     if not callable(cv):
-        return RankedFolds.of(cv, found, rolls)
-    y, groups = ([getattr(roll, name) for roll in rolls] for name in ("y", "groups"))
+        return RankedFolds.of(cv, found, listings)
+    y, groups = ([getattr(listing, name) for listing in listings] for name in ("y", "groups"))
     gathered = [None if any(part is None for part in parts) else np.concatenate(parts) for parts in (y, groups)]
     if found.view.classes is not None and gathered[0] is not None:  # chunks may print one class in several ways
         gathered[0] = found.view.classes[label_codes(gathered[0], found.view.classes)]
@@ -183,7 +183,7 @@ class _SplitTask:
     scorers: Mapping[str, Any]
     keep_models: bool
 
-    def __call__(self, split: tuple[int, Sequence[Totals], Sequence[Totals]]) -> list[Trial]:
+    def __call__(self, split: tuple[int, Sequence[Totals], Sequence[Totals]]) -> list[CandidateFit]:
         number, train, test = split
         rng = keyed_rng(self.settings.seed, "split", number)
         pool, facts = self._training_pool(train)
@@ -191,7 +191,7 @@ class _SplitTask:
         held_out = self.pools.test(test) if self.scorers else None
         trials, previous, solution, coreset = [], None, None, None
         for unbound in self.objectives:
-            trials.append(trial := Trial())
+            trials.append(trial := CandidateFit())
             start = time.perf_counter()
             try:
                 objective = unbound.bind(facts)

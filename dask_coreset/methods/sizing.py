@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from numbers import Integral
+from typing import Any
 
+from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
+from dask_coreset.problems.base import SMOOTH, Objective
 from dask_coreset.problems.expansion import MAX_COLUMNS, column_budget
-from dask_coreset.problems.objective import SMOOTH, Objective
 
 LEAST_DEFAULT_SIZE = 1000
 SAMPLE_ROWS = 16_384
@@ -27,6 +29,13 @@ def choose_size(objective: Objective, size: int | float | None, rows: int) -> in
     # An exact match of the gradient needs a row for each entry, and even weights need a few. A soft one needs more.
     matching = traits.parameters * (3 if traits.parameters <= MAX_COLUMNS else 6)
     return max(LEAST_DEFAULT_SIZE, traits.ample_size or matching, 4 * traits.least_size)
+
+
+def stream_size(size: Any) -> Any:
+    """The size for rows that are seen once, which has to be settled before any of them is."""
+    if isinstance(size, float) and 0 < size < 1:
+        raise InputError(f"size={size} is a share, but the rows of a stream are not counted in advance; give a number")
+    return LEAST_DEFAULT_SIZE if size is None else size
 
 
 def sample_size(objective: Objective, settings: Settings, rows: int = 0, row_bytes: float = 0.0) -> int:

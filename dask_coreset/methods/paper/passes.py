@@ -11,14 +11,15 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.steps import Chunk, Done, Pass, Step
-from dask_coreset.loop.influence import TopLosses, merge_top_losses, top_losses
-from dask_coreset.loop.outcome import conclude
-from dask_coreset.loop.paper.choice import Chooser, LossRows
-from dask_coreset.loop.paper.queries import initial_queries
-from dask_coreset.loop.paper.rounds import Rounds
-from dask_coreset.loop.survey import Survey, View
-from dask_coreset.problems.objective import Objective
+from dask_coreset.core.steps import Chunk, Pass, Step
+from dask_coreset.core.weights import present
+from dask_coreset.methods.contents import conclude
+from dask_coreset.methods.influence import TopLosses, merge_top_losses, top_losses
+from dask_coreset.methods.paper.choice import Chooser, LossRows
+from dask_coreset.methods.paper.queries import initial_queries
+from dask_coreset.methods.paper.rounds import Rounds
+from dask_coreset.methods.survey import Survey, View
+from dask_coreset.problems.base import Objective
 from dask_coreset.summarizers.methods import node_rows
 
 
@@ -58,9 +59,7 @@ class RoundScan:
                 stored = self.chooser.objective.losses(batch, self.queries[block.start : block.stop])
                 chunk.losses.write(block.start, stored)
             losses[:, block.start : block.stop] = stored
-        rows = LossRows(batch, losses)
-        if not batch.weights.all():
-            rows = rows.take(np.flatnonzero(batch.weights))
+        rows = LossRows(present(batch), losses if batch.weights.all() else losses[batch.weights > 0])
         new = rows.losses[:, self.blocks[-1].start :]
         return RoundSummary(self._reduce(rows), rows.rows.weights @ new, top_losses(rows.rows, new[:, 0]))
 
@@ -108,18 +107,7 @@ def _after_pass(survey: Survey, rounds: Rounds, root: RoundSummary) -> Step:
     rounds = rounds.advance(root.pool, root.new_totals, root.top.rows)
     if not rounds.finished:
         return _next_pass(survey, rounds)
-    kept = rounds.kept
-    return Done(
-        conclude(
-            survey,
-            rounds.chooser.objective,
-            rounds.settings,
-            kept.rows,
-            kept.solution,
-            queries=rounds.queries,
-            history=rounds.history,
-            shortfalls=rounds.shortfalls,
-            stop_reason="stopped at its limit of rounds" if rounds.cut_short else "stopped gaining",
-            influential=kept.influential,
-        )
-    )
+    kept, objective = rounds.kept, rounds.chooser.objective
+    reason = "stopped at its limit of rounds" if rounds.cut_short else "stopped gaining"
+    found = kept.rows, kept.solution, rounds.queries, rounds.history, kept.influential
+    return conclude(survey, objective, rounds.settings, *found, shortfalls=rounds.shortfalls, stop_reason=reason)

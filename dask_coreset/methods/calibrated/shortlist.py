@@ -10,11 +10,11 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.matrices import side_by_side, take_rows
 from dask_coreset.core.weights import weighted_mean
-from dask_coreset.loop.calibrated.constraints import Constraints
-from dask_coreset.loop.calibrated.pooling import SCORE_FLOOR
+from dask_coreset.methods.calibrated.constraints import Constraints
+from dask_coreset.methods.calibrated.pooling import SCORE_FLOOR
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import neighbours
 from dask_coreset.problems.expansion import Expansion
-from dask_coreset.problems.objective import Objective
 from dask_coreset.summarizers.calibration import calibrate
 from dask_coreset.summarizers.thinning import Thinned, thin
 

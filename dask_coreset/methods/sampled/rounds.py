@@ -7,13 +7,13 @@ from functools import partial
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.steps import Done, Pass, Round, Step
-from dask_coreset.loop.calibrated.pooling import PoolScan, Totals, calibrated_rows
-from dask_coreset.loop.categories import keep_categories
-from dask_coreset.loop.outcome import conclude
-from dask_coreset.loop.sampled.growing import grow_coreset
-from dask_coreset.loop.survey import Survey
-from dask_coreset.problems.objective import Objective
+from dask_coreset.core.steps import Pass, Round, Step
+from dask_coreset.methods.calibrated.pooling import PoolScan, Totals, calibrated_rows
+from dask_coreset.methods.categories import keep_categories
+from dask_coreset.methods.contents import UNCHECKED_TOL, conclude
+from dask_coreset.methods.sampled.growing import grow_coreset
+from dask_coreset.methods.survey import Survey
+from dask_coreset.problems.base import Objective
 
 
 def start(survey: Survey, sample: Batch, objective: Objective, settings: Settings) -> Step:
@@ -35,19 +35,8 @@ def _finish(survey: Survey, objective: Objective, settings: Settings, scan: Pool
         rows, solution = grow_coreset(objective, rows, settings.size, kept, keyed_rng(settings.seed, "reduce"))
     elif error is None:
         solution = objective.solve(rows, keyed_rng(settings.seed, "reduce"))
-    return Done(
-        conclude(
-            survey,
-            objective,
-            settings,
-            rows,
-            solution,
-            queries=[scan.expansion.query],
-            history=[line],
-            error=error,
-            refit_error=error,
-            stop_reason="sampled its rows in one round",
-            shortfalls=notes,
-            influential=None if totals.top is None else view.prepare(totals.top.rows),
-        )
-    )
+    if error is None and settings.tol:
+        notes += (UNCHECKED_TOL,)
+    worst = totals.top and view.prepare(totals.top.rows)
+    findings = {"error": error, "refit_error": error, "shortfalls": notes, "stop_reason": "needs only one round"}
+    return conclude(survey, objective, settings, rows, solution, [scan.expansion.query], [line], worst, **findings)

@@ -10,17 +10,17 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Step
 from dask_coreset.data import DataSource
-from dask_coreset.loop.calibrated import rounds as calibrated
-from dask_coreset.loop.labels import too_many_classes
-from dask_coreset.loop.paper import passes as paper
-from dask_coreset.loop.sampled import rounds as sampled
-from dask_coreset.loop.sizing import LEAST_DEFAULT_SIZE, choose_size, sample_size
-from dask_coreset.loop.survey import Survey, survey
-from dask_coreset.problems.objective import Objective
+from dask_coreset.methods.calibrated import rounds as calibrated
+from dask_coreset.methods.labels import too_many_classes
+from dask_coreset.methods.paper import passes as paper
+from dask_coreset.methods.sampled import rounds as sampled
+from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE, choose_size, sample_size
+from dask_coreset.methods.survey import Survey, survey
+from dask_coreset.problems.base import Objective
 
 
 def plan_build(source: DataSource, objective: Objective, settings: Settings) -> Step:
-    """Steps that end in `Done(Outcome)`."""
+    """Steps that end in `Done(Contents)`."""
     return survey(
         source,
         partial(begin, objective, settings),

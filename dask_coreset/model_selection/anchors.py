@@ -11,8 +11,8 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.matrices import side_by_side
 from dask_coreset.core.randomness import keyed_rng
+from dask_coreset.problems.base import Objective
 from dask_coreset.problems.expansion import Expansion, Measurement
-from dask_coreset.problems.objective import Objective
 
 # The gap between two queries is how much their losses differ, row by row, as a share of the loss.
 ANCHOR_GAP = 0.15  # a solution this near to an anchor needs none of its own

@@ -19,8 +19,8 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.steps import Chunk, Done, Pass, Scan, Step
 from dask_coreset.core.tables import decoded
-from dask_coreset.loop.labels import label_codes
-from dask_coreset.loop.survey import Survey, View
+from dask_coreset.methods.labels import label_codes
+from dask_coreset.methods.survey import Survey, View
 
 # Overlapping splits, such as ShuffleSplit's, multiply the atoms. Past this many, a new layer of atoms begins.
 LAYER_ATOMS = 32
@@ -54,15 +54,15 @@ class RankedFolds(Folds):
     offsets: Array  # chunks x classes: the rows of each class before the chunk
 
     @classmethod
-    def of(cls, count: int, found: Survey, rolls: Sequence[Roll]) -> RankedFolds:
+    def of(cls, count: int, found: Survey, listings: Sequence[ChunkLabels]) -> RankedFolds:
         if found.present < count:
             raise InputError(f"cv={count} needs at least {count} rows, but there are n_samples={found.present}")
-        counts = np.zeros((len(rolls), len(found.facts.masses)), np.int64)
+        counts = np.zeros((len(listings), len(found.facts.masses)), np.int64)
         seen: list[int] = []
-        for row, roll in zip(counts, rolls, strict=True):
+        for row, listing in zip(counts, listings, strict=True):
             classes = found.view.classes
-            codes = np.arange(len(roll.counts)) if classes is None else label_codes(roll.labels, classes)
-            row[codes] = roll.counts
+            codes = np.arange(len(listing.counts)) if classes is None else label_codes(listing.labels, classes)
+            row[codes] = listing.counts
             seen += codes.tolist()
         # scikit-learn lines the classes up in order of appearance and deals their rows out to the folds in turn.
         order = list(dict.fromkeys(seen))
@@ -144,7 +144,7 @@ def _refine(atoms: Array, table: Array, roles: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Roll:
+class ChunkLabels:
     """What the folds need to know of one chunk."""
 
     labels: Array  # its classes, in order of appearance
@@ -154,15 +154,15 @@ class Roll:
 
 
 @dataclass(frozen=True, eq=False)
-class RollScan:
-    """The survey, and beside it a roll of each chunk."""
+class LabelScan:
+    """The survey, and beside it a listing of each chunk."""
 
     survey: Scan
     classifies: bool
     keep_targets: bool
     group_column: str | None
 
-    def summarize(self, chunk: Chunk) -> tuple[Any, list[Roll]]:
+    def summarize(self, chunk: Chunk) -> tuple[Any, list[ChunkLabels]]:
         batch, groups = chunk.batch, None
         present = batch.weights > 0
         labels, counts = np.zeros(0), np.array([np.count_nonzero(present)])
@@ -174,21 +174,21 @@ class RollScan:
                 raise InputError(f"groups={self.group_column!r} is not the name of a column")
             groups = decoded(batch.table[self.group_column]).to_pandas().to_numpy()
         y = np.array(batch.y) if self.keep_targets and batch.y is not None else None
-        return self.survey.summarize(chunk), [Roll(labels, counts, y, groups)]
+        return self.survey.summarize(chunk), [ChunkLabels(labels, counts, y, groups)]
 
-    def merge(self, summaries: Sequence[tuple[Any, list[Roll]]]) -> tuple[Any, list[Roll]]:
-        rolls = [roll for _, own in summaries for roll in own]
-        return self.survey.merge([census for census, _ in summaries]), rolls
-
-
-def with_rolls(survey: Pass, *, classifies: bool, keep_targets: bool, group_column: str | None) -> Pass:
-    """A survey that ends in `Done(result)`, made to end in `Done((result, rolls))`."""
-    scan = RollScan(survey.scan, classifies, keep_targets, group_column)
-    return replace(survey, scan=scan, then=partial(_beside_rolls, survey))
+    def merge(self, summaries: Sequence[tuple[Any, list[ChunkLabels]]]) -> tuple[Any, list[ChunkLabels]]:
+        listings = [listing for _, own in summaries for listing in own]
+        return self.survey.merge([census for census, _ in summaries]), listings
 
 
-def _beside_rolls(survey: Pass, summary: tuple[Any, list[Roll]]) -> Step:
+def with_labels(survey: Pass, *, classifies: bool, keep_targets: bool, group_column: str | None) -> Pass:
+    """A survey that ends in `Done(result)`, made to end in `Done((result, listings))`."""
+    scan = LabelScan(survey.scan, classifies, keep_targets, group_column)
+    return replace(survey, scan=scan, then=partial(_beside_labels, survey))
+
+
+def _beside_labels(survey: Pass, summary: tuple[Any, list[ChunkLabels]]) -> Step:
     step = survey.then(summary[0])
     if isinstance(step, Done):
         return Done((step.result, summary[1]))
-    return replace(step, then=lambda census: _beside_rolls(step, (census, summary[1])))
+    return replace(step, then=lambda census: _beside_labels(step, (census, summary[1])))

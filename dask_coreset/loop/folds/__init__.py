@@ -1,1 +1,0 @@
-"""Pools for the splits of a cross-validated search."""

@@ -1,0 +1,1 @@
+"""The methods that build a coreset, written as steps that do no I/O."""
