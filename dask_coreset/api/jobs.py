@@ -140,9 +140,10 @@ def _plan(
 def _stored_result(store: Folder, objective: Objective) -> Coreset | None:
     """The result of a finished build, if its file holds all of it. The runtime checks that it is this build's."""
     with suppress(InputError, StoreError):
-        if is_finished(store) and is_intact(store):
+        if is_finished(store):
             coreset = Coreset.load((store / RESULT).url, problem=objective, storage_options=store.options)
-            return coreset if coreset.queries and "own stop" not in coreset.provenance else None
+            whole = coreset.queries and "own stop" not in coreset.provenance
+            return coreset if whole and is_intact(store, len(coreset.queries)) else None
     return None
 
 

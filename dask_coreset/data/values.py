@@ -75,6 +75,8 @@ def missing_numbers(spec: DataSpec) -> list[str]:
 def _digits(column: Any, spec: DataSpec) -> Any:
     """Text that may hold numbers: trimmed, null where it is missing, with decimal points, and 1 for true."""
     words = as_words(column)
+    if not pc.all(pc.string_is_ascii(words), min_count=0).as_py():
+        words = pc.utf8_normalize(words, "NFKC")
     words = pc.if_else(pc.is_in(words, pa.array(missing_numbers(spec))), None, words)
     if getattr(column.type, "decimal", spec.decimal) == ",":  # a swap, so that 1.234 is not a little more than one
         words = pc.replace_substring(pc.replace_substring(words, ".", "_"), ",", ".")

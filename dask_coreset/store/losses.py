@@ -117,10 +117,10 @@ def commit_matrix(matrix: Folder, bands: Sequence[tuple[int, int]], blocks: Sequ
     write_attributes(matrix, {"bands": bands, "blocks": [(block.start, len(block)) for block in blocks]})
 
 
-def is_intact(store: Folder) -> bool:
-    """Whether every block of a store's loss matrix is there, undamaged."""
-    record = read_attributes(store / LOSSES)
-    return record is not None and all(
+def is_intact(store: Folder, columns: int) -> bool:
+    """Whether a store's loss matrix has this many columns, and no block that is missing or damaged."""
+    record = read_attributes(store / LOSSES) or {"blocks": []}
+    return sum(count for _, count in record["blocks"]) == columns and all(
         read_block(store / LOSSES / first / chunk, count) is not None
         for first, count in record["blocks"]
         for chunk, rows in record["bands"]

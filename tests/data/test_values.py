@@ -170,6 +170,13 @@ def test_a_decimal_comma_that_comes_late(fit, feed, monkeypatch):
         assert coreset.X[-1, 0] == 0.25
 
 
+def test_digits_are_codes_unless_all_numbers_are_written_as_text(fit, line):
+    rows = line(90).round(2).assign(rooms=["1", "2", "3"] * 30)
+    assert fit(rows).encoding.feature_names == ("x", "rooms=1", "rooms=2", "rooms=3")
+    assert fit(rows.astype(str)).encoding.feature_names == ("x", "rooms")
+    assert fit(rows.assign(rooms=["\uff11", "2.5", "3"] * 30), size=90).X[:3, 1].tolist() == [1, 2.5, 3]
+
+
 def test_int96_dates_in_the_year_9999_come_back(fit, line):
     until = pa.array(
         [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), datetime.datetime(2024, 1, 1, 0, 0, 0, 1)]
@@ -292,6 +299,7 @@ def test_standard_input_reads_what_a_build_reads(feed, content):
     ("content", "option"),
     [
         (b"x,y\n" + b'900,1\n"1,250",2\n' * 20, "--decimal"),
+        (b"x,y\n" + b'1,900\n2,"1,250"\n' * 20, "--decimal"),
         (b"x;y\n" + b"1.250;2\n" * 20, "--decimal"),
         (b"x,y,town\n" + b"1,2,Oslo\n3,4,K\xf6ln\n" * 20, "--encoding"),
         (PLAIN.encode("utf-16"), "--encoding"),

@@ -148,7 +148,7 @@ def test_a_fault_names_its_place_and_leaves_no_scratch(toy, tmp_path, fault, rai
         time.sleep(0.002)
 
     with dask.config.set(temporary_directory=str(tmp_path)), pytest.raises(raised, match=words):
-        runtime.run(toy.source(), toy.chain(hook))
+        runtime.run(toy.source(), replace(toy.chain(hook), reread=True))
     assert not list(tmp_path.iterdir())
 
 

@@ -146,7 +146,14 @@ class Verdict:
         binary = boolean.any() and np.isin(numbers[filled], (0, 1)).all()
         few_lists = stray.any() and filled.sum() <= min(FEW_LISTS, rows / 5) and matches(text, _LIST)[filled].all()
         worded = stray.any() and 2 * (count + words.counts[matches(text, NUMBER_LIKE)].sum()) < rows
-        categories = words.declared or coded or binary or few_lists or worded or not rows
+        categories = (
+            words.declared
+            or (coded and not self._writes_numbers_as_text())
+            or binary
+            or few_lists
+            or worded
+            or not rows
+        )
         if categories and not count:
             self._add_category(name, words, bool(binary))
         elif categories or stray.any():
@@ -159,6 +166,14 @@ class Verdict:
         else:
             self._count_as_numbers(name, position, Moments.of(numbers[filled, None], words.masses[filled]), rows)
             self._add_number(name, position)
+
+    def _writes_numbers_as_text(self) -> bool:
+        """Whether the table has fractions, but no column with a number's type. Digits are then no sign of a code."""
+        profile = self.profile
+        fractions = (
+            matches(as_words(words.column()), r"^-?\d+\.\d+$").mean() > 0.5 for words in profile.words.values()
+        )
+        return not any(map(is_number, profile.types.types)) and (bool(profile.numbers.any()) or any(fractions))
 
     def _is_text(self, name: str) -> bool:
         kind = self.profile.types.field(name).type

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow.json
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.tables import as_cells
 from dask_coreset.data.files import File
-from dask_coreset.data.formats.text import Syntax, Text, open_text
+from dask_coreset.data.formats.text import Syntax, Text, naming_faults, open_text, without_footer
 from dask_coreset.data.pieces import Format, Input
 from dask_coreset.data.spec import DataSpec
 
@@ -87,30 +87,26 @@ def _column(values: list[Any]) -> pa.Array:
 
 
 def detect(head: bytes, name: str, spec: DataSpec) -> JsonLines:
-    return JsonLines(spec=spec, name=name, offset=sum(map(len, head.splitlines(keepends=True)[: spec.skip_rows or 0])))
+    offset = sum(map(len, head.splitlines(keepends=True)[: spec.skip_rows])) if spec.skip_rows else 0
+    if re.match(rb'\s*\[\s*\{\s*"', head[offset:].removeprefix(codecs.BOM_UTF8)):
+        raise InputError(f"{name} is one JSON array; save it as JSON Lines, one object a line, Parquet or CSV")
+    return JsonLines(spec=spec, name=name, offset=offset)
 
 
 def open_jsonl(files: Sequence[File], name: str, spec: DataSpec) -> Input:
     """The keys of the first rows are the columns."""
-    keys: dict[str, None] = {}
-    left, whole, syntax, offsets = SAMPLE_BYTES, True, JsonLines(spec=spec, name=name), {}
+    keys, syntaxes, left, whole = dict.fromkeys(spec.columns or ()), {}, SAMPLE_BYTES, True
     for file in files:
-        head, whole = Text(file, spec).sample(SAMPLE_BYTES) if left > 0 else (b"", False)
-        offsets[file] = detect(head or Text(file, spec).sample(1 << 16)[0], name, spec).offset if spec.skip_rows else 0
-        head = head[offsets[file] :]
-        try:
-            keys |= dict.fromkeys(syntax.parse(head).schema.names)
-        except ValueError:  # the reader names the line
-            sound = [line for line in head.splitlines(keepends=True) if not syntax.fault(line)]
-            if not sound:
-                raise InputError(f"{file.name}, line 1: {syntax.fault(head.splitlines()[0])}") from None
-            keys |= dict.fromkeys(syntax.parse(b"".join(sound)).schema.names)
+        head, whole = Text(file, spec).sample(SAMPLE_BYTES) if left > 0 or spec.skip_rows else (b"", False)
+        syntaxes[file] = syntax = detect(head, file.name, spec)
+        with naming_faults(
+            file, syntax, syntax.offset, text := without_footer(head, spec.skip_footer)[syntax.offset :]
+        ):
+            keys |= dict.fromkeys(syntax.parse(text).schema.names)
         left -= max(len(head), SAMPLE_BYTES // 100)
-    named = [] if whole else [*(spec.features or ()), *spec.exclude, *spec.categorical]
-    columns = tuple(filter(None, dict.fromkeys([*keys, *named, *(spec.columns or ())])))
-    syntaxes = {
-        file: JsonLines(spec=spec, name=name, columns=columns, offset=offsets[file]) for file in files if any(keys)
-    }
+    named = () if whole else (*(spec.features or ()), *spec.exclude, *spec.categorical)
+    columns = tuple(filter(None, keys | dict.fromkeys(named)))
+    syntaxes = {file: replace(syntax, columns=columns) for file, syntax in syntaxes.items() if columns}
     return open_text(files, name, spec, syntaxes, ragged=True)
 
 
@@ -120,4 +116,4 @@ def _resembles(head: bytes, example: bytes) -> bool:
     return whole and bool(set(_KEY.findall(first)) & set(_KEY.findall(example)))
 
 
-FORMAT = Format("jsonl", open_jsonl, (".jsonl", ".ndjson"), rb'(\xef\xbb\xbf)?\s*\{\s*"', _resembles, syntax=detect)
+FORMAT = Format("jsonl", open_jsonl, (".jsonl", ".ndjson"), rb'(\xef\xbb\xbf)?[\s[]*\{\s*"', _resembles, syntax=detect)

@@ -127,7 +127,8 @@ def choose_files(files: Sequence[File], spec: DataSpec) -> dict[File, Format]:
         if file in named:
             return named[file]
         if not (file.relative and examples):
-            _refuse_foreign(file, heads[file], spec)
+            if spec.format is None and file.suffix in _FOREIGN:
+                raise InputError(f"{file.name} is in a format that cannot be read; save it as Parquet or CSV")
             return shown.get(file, fallback)
         format = shown.get(file, FORMATS["csv"])
         if format not in examples or (file not in shown and format_of_head(heads[file])):
@@ -144,10 +145,3 @@ def format_of_head(head: bytes) -> Format | None:
 def _head(file: File) -> bytes:
     with reading(file.name), file.stream() as stream:
         return bytes(stream.read(_HEAD_BYTES))
-
-
-def _refuse_foreign(file: File, head: bytes, spec: DataSpec) -> None:
-    if spec.format is None and file.suffix in _FOREIGN:
-        raise InputError(f"{file.name} is in a format that cannot be read; save it as Parquet or CSV")
-    if spec.format in (None, "jsonl") and re.match(rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"', head):
-        raise InputError(f"{file.name} is one JSON array; save it as JSON Lines, one object a line, Parquet or CSV")

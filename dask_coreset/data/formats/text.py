@@ -168,25 +168,27 @@ class ByteRange(Piece):
         else:
             text = context.cursors.read(file.path, start, stop, self.cuts[-1], partial(Text, file, spec))
         text = without_footer(text, spec.skip_footer if stop == self.cuts[-1] else 0)
-        with self._naming_faults(text, start):
+        with naming_faults(file, self.syntax, start, text):
             return self.syntax.settled(text).parse(text)
 
-    @contextmanager
-    def _naming_faults(self, text: bytes, start: int) -> Iterator[None]:
-        try:
-            yield
-        except (CoresetError, MemoryError):
-            raise
-        except ValueError:
-            above, line = Text(self.files[0], self.syntax.spec), 1
-            for at in range(0, start, WINDOW_BYTES):
-                window = above.read(at, min(at + WINDOW_BYTES, start))
-                line += window.count(b"\n") or window.count(b"\r")
-            for record in self.syntax.records(text.removeprefix(b"\n") if start and window.endswith(b"\r") else text):
-                if record.strip(self.syntax.padding) and (fault := self.syntax.fault(record)):
-                    raise InputError(f"{self.name}, line {line:,}: {fault}") from None
-                line += len(record.splitlines())
-            raise
+
+@contextmanager
+def naming_faults(file: File, syntax: Syntax, start: int, text: bytes) -> Iterator[None]:
+    """Turns a parser's error into the line and the fault of the first bad record of the `text` at `start`."""
+    try:
+        yield
+    except CoresetError:
+        raise
+    except ValueError as error:
+        above, line, window = Text(file, syntax.spec), 1, b""
+        for at in range(0, start, WINDOW_BYTES):
+            window = above.read(at, min(at + WINDOW_BYTES, start))
+            line += window.count(b"\n") or window.count(b"\r")
+        for record in syntax.records(text.removeprefix(b"\n") if window.endswith(b"\r") else text):
+            if record.strip(syntax.padding) and (fault := syntax.fault(record)):
+                raise InputError(f"{file.name}, line {line:,}: {fault}") from None
+            line += len(record.splitlines())
+        raise InputError(f"cannot read {file.name}: {error}") from None
 
 
 def _cached(scratch: Path | None, key: str, parse: Callable[[], pa.Table]) -> pa.Table:

@@ -19,7 +19,7 @@ from dask_coreset.data.pieces import Context, Input, tidy_table
 from dask_coreset.data.records import Parsed
 from dask_coreset.data.spec import listing
 from dask_coreset.data.targets import column_targets
-from dask_coreset.data.values import BOOLEAN, as_words, matches, parse_numbers
+from dask_coreset.data.values import BOOLEAN, as_words, matches, parse_numbers, stray_advice
 from dask_coreset.streaming.feeds.rejects import Rejects
 from dask_coreset.streaming.intake import NUMBERS, TEXT, RefusedRowError
 from dask_coreset.streaming.stream import Stream
@@ -75,6 +75,9 @@ class Screen:
             if pa.types.is_nested(field.type) and (field.name == spec.target or field.name in spec.inputs):
                 table = with_column(table, field.name, as_cells(table[field.name]))
         for bad, fault, column in self._plain_faults(table, like.ragged, sound):
+            if first and column and _is_common(int(bad.sum()), len(table)):
+                word = table[column][int(bad.argmax())].as_py()[:60]
+                raise InputError(f"{origin(int(bad.argmax()))[0]}: {fault} {word!r}; {stray_advice(word)}")
             reject(np.flatnonzero(bad & sound), fault, column)
             sound &= ~bad
         fitted = self._in_stream_columns(table, sound) if like.ragged else table
