@@ -14,9 +14,10 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Progress
 from dask_coreset.data import DataSource, is_one_shot, open_source
 from dask_coreset.methods.contents import Contents
+from dask_coreset.methods.influence import INFLUENTIAL_ROWS
 from dask_coreset.methods.options import split_options
 from dask_coreset.methods.plan import plan_build
-from dask_coreset.methods.sizing import POOL_ROWS
+from dask_coreset.methods.sizing import POOL_ROWS, choose_size
 from dask_coreset.problems import resolve
 from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
@@ -108,7 +109,10 @@ def estimate(
     rounds = min(rounds, settings.max_rounds or rounds)
     initial = settings.initial_queries
     columns = rounds if calibrated else rounds + (len(initial) if isinstance(initial, Sized) else initial)
-    pool_rows = max(settings.pool_rows or POOL_ROWS, 4 * (settings.size or 1000))
+    pool_rows = (
+        max(settings.pool_rows or POOL_ROWS, 4 * choose_size(objective, settings.size, source.rows or 0))
+        + INFLUENTIAL_ROWS
+    )
     return runtime.estimate(source, rounds + 1, columns, pool_rows, stored=store is not None, client=client)
 
 

@@ -17,7 +17,7 @@ from dask_coreset.problems.base import Objective
 
 @dataclass(frozen=True, eq=False)
 class DrawScan:
-    """A pass of the default method at the coreset's solution. Beside its totals it counts all rows, and present ones."""
+    """A pass of the default method at the coreset's solution, which also counts all rows and the present ones."""
 
     pooling: PoolScan
 

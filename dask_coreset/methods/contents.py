@@ -37,8 +37,8 @@ class Contents:
     shortfalls: tuple[str, ...] = ()  # whatever fell short, in words
     stop_reason: str | None = None  # why the rounds ended
     statistics: dict[str, Any] = field(default_factory=dict)  # the model's attributes that follow from all the rows
-    # The input's rows of highest weighted loss: like `rows` from a method, and then as `influential` gives them.
-    ranking: Batch | pa.Table | None = None
+    worst_rows: Batch | None = None  # like `rows`: those of highest weighted loss, until they are made into `ranking`
+    ranking: pa.Table | None = None  # those rows as `influential` gives them
     provenance: dict[str, Any] = field(default_factory=dict)  # JSON: the files, shard or stream behind the rows
     chunk_rows: Array | None = None  # rows in each of the input's chunks
 
@@ -74,7 +74,7 @@ def conclude(
         tuple(history),
         int(survey.chunk_rows.sum()),
         history[-1].passes + survey.passes - 1,
-        ranking=None if worst is None else _as_input_rows(survey, worst),
+        worst_rows=None if worst is None else _as_input_rows(survey, worst),
         chunk_rows=survey.chunk_rows,
         **findings,
     )

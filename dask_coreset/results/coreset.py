@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 LOSS_COLUMN = "loss"
 PREVIEW_ROWS = 5
+_DETAILS = ("penalty", "size", "excess of a refit")  # of the summary, which one line has no room for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +42,8 @@ class Coreset(Contents):
     @classmethod
     def of(cls, contents: Contents, provenance: dict[str, Any] | None = None) -> Coreset:
         """The coreset that a method found."""
-        coreset = cls(**vars(contents) | {"provenance": provenance or {}})
-        return (
-            replace(coreset, ranking=coreset._rank(coreset.ranking)) if isinstance(coreset.ranking, Batch) else coreset
-        )
+        coreset = replace(cls(**vars(contents)), worst_rows=None, provenance=provenance or {})
+        return coreset if contents.worst_rows is None else replace(coreset, ranking=coreset._rank(contents.worst_rows))
 
     @property
     def X(self) -> Matrix:
@@ -100,7 +99,6 @@ class Coreset(Contents):
         """
         check_count("n", n, least=0)
         ranking = self._rank(self.rows.with_weights(np.ones(len(self)))) if self.ranking is None else self.ranking
-        assert isinstance(ranking, pa.Table)
         if len(ranking) < min(n, self.input_rows):
             warnings.warn(f"this coreset ranks only {len(ranking):,} rows, not {n:,}", stacklevel=2)
         return as_frame(ranking.slice(0, n))
@@ -136,7 +134,7 @@ class Coreset(Contents):
         return facts | {name: f"{error:.1e}" for name, error in errors.items() if error is not None}
 
     def __repr__(self) -> str:
-        facts = ", ".join(f"{name}: {value}" for name, value in self.summary().items())
+        facts = ", ".join(f"{name}: {value}" for name, value in self.summary().items() if name not in _DETAILS)
         return "\n".join([f"<Coreset {facts}>", *(f"  fell short: {shortfall}" for shortfall in self.shortfalls)])
 
     def _repr_html_(self) -> str:

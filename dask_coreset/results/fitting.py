@@ -72,5 +72,11 @@ def _select(encoding: Encoding, rows: Batch, features: list[Any]) -> tuple[Encod
             categories=tuple(column for column in encoding.categories if column.name in features),
         )
         return encoding, replace(rows, X=encoding.encode(rows).X)
-    mean, scale = (None if each is None else each[features] for each in (encoding.mean, encoding.scale))
-    return replace(encoding, width=len(features), mean=mean, scale=scale), replace(rows, X=rows.X[:, features])
+    profile = encoding.profile
+    if profile is not None and profile.moments is not None:
+        columns = profile.first + np.array(features)
+        kept = {name: each[columns] for name, each in vars(profile.moments).items() if np.ndim(each)}
+        encoding = replace(
+            encoding, profile=replace(profile, first=0, stop=len(columns), moments=replace(profile.moments, **kept))
+        )
+    return encoding, replace(rows, X=rows.X[:, features])

@@ -131,6 +131,8 @@ def from_bytes(content: bytes, name: str, problem: Any = None) -> Contents:
     own = table.select(range(len(names))).rename_columns(names) if table.num_columns == len(names) + 2 else table
     encoding = restore_encoding(upgrade_encoding(record["encoding"], own))
     objective, facts = _restore_objective(record["problem"], problem, name), _known(Facts, record["facts"])
+    plain = {name: record[name] for name in (*_PLAIN_FIELDS, "ranking") if name in record}  # older files have fewer
+    plain["shortfalls"] = tuple(plain["shortfalls"])
     coreset = Contents(
         _restore_rows(table, record, encoding, name),
         objective.bind(facts) if record["solved"] else replace(objective, facts=facts),  # binding refuses one class
@@ -139,8 +141,7 @@ def from_bytes(content: bytes, name: str, problem: Any = None) -> Contents:
         record["solution"],
         tuple(record["queries"]),
         tuple(_known(Round, line) for line in record["history"]),
-        **{name: record[name] for name in (*_PLAIN_FIELDS, "ranking") if name in record}
-        | {"shortfalls": tuple(record["shortfalls"])},
+        **plain,
     )
     if coreset.solution is not None or not record["solved"]:
         return coreset

@@ -105,6 +105,10 @@ def test_every_category_keeps_a_row():
         ({"method": "fastest"}, "calibrated, caratheodory"),
         ({"problem": "logit"}, "logistic"),
         ({"random_state": -1}, "random_state"),
+        ({"seed": 0}, "did you mean 'random_state'"),
+        ({"weight": "w"}, "did you mean 'sample_weight'"),
+        ({"alpha": 1}, r"parameter of the problem.*alpha=\.\.\."),
+        ({"initial_queries": 3}, "option of the paper's loop"),
         ({"max_round": 3}, "did you mean 'max_rounds'"),
     ],
 )
@@ -112,3 +116,9 @@ def test_bad_input_names_its_cause(change, message):
     arguments = {"data": np.random.default_rng(0).normal(size=(50, 2)), "y": np.arange(50) % 2, "problem": "logistic"}
     with pytest.raises(dc.InputError, match=message):
         dc.build(**arguments | change)
+
+
+def test_an_iterator_reports_its_progress(classification):
+    calls = []
+    dc.build(iter([classification(300), classification(300, seed=1)]), problem="logistic", progress=calls.append)
+    assert [call.chunks_done for call in calls] == [1, 2]

@@ -1,3 +1,7 @@
+import time
+import warnings
+
+import dask
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
@@ -208,3 +212,17 @@ def test_trees_are_tuned_on_coresets_of_the_given_size():
     assert search.cv_results_["mean_test_rows"].max() <= 400
     assert search.best_params_ == {"max_depth": 3}
     assert search.best_score_ == pytest.approx(search.score(X, y), abs=0.03)
+
+
+def test_a_search_leaves_the_warning_filters_alone(rare):
+    def meddle(model, X, y):  # as scikit-learn's own fits do, but held open until the threads overlap
+        with warnings.catch_warnings(action="ignore"):
+            time.sleep(0.02)
+        return 0.0
+
+    dc.CoresetSearchCV(DecisionTreeClassifier(), {"max_depth": [2]}, size=100, cv=2).fit(rare[0][:500], rare[1][:500])
+    before = list(warnings.filters)
+    with dask.config.set(num_workers=4):
+        search = dc.CoresetSearchCV(DecisionTreeClassifier(), {"max_depth": [2, 3, 4]}, size=100, cv=4, scoring=meddle)
+        search.fit(rare[0][:3000], rare[1][:3000])
+    assert warnings.filters == before

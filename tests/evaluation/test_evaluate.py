@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import dask_coreset as dc
 from dask_coreset.cli import main
@@ -66,7 +67,7 @@ def test_a_default_coreset_beats_both_samples_and_the_seed_repeats(coreset, data
     for sample in (found.uniform, found.stratified):
         assert sample.rows == len(coreset)
         assert found.coreset.excess < sample.excess / 1000 and found.coreset.unseen_error < sample.unseen_error / 3
-    assert list(found.to_frame().index) == ["coreset", "uniform", "stratified"]
+    assert list(found.to_frame().index) == ["coreset", "uniform", "stratified", "model"]
     assert "30 unseen queries" in repr(found) and not found.notes
 
 
@@ -123,3 +124,39 @@ def test_the_command_reads_a_saved_coreset_and_a_table(data, tmp_path):
     assert result.exit_code == 0, result.output
     scores = json.loads(result.stdout)
     assert scores["coreset"]["excess"] < 1e-6 < scores["uniform"]["excess"]
+
+
+def test_all_sides_are_fitted_alike_and_the_model_has_its_own_line():
+    rng = np.random.default_rng(0)
+    X = 3 * rng.normal(size=(30, 5))[rng.integers(30, size=20_000)] + rng.normal(size=(20_000, 5))
+    with pytest.warns(dc.ShortfallWarning):
+        coreset = dc.build(X, problem=KMeans(30), size=100, random_state=0)
+    found = dc.evaluate(coreset, X, queries=2, trials=1, random_state=0)
+    assert found.coreset.objective == pytest.approx(-coreset.refit().score(X))
+    assert found.model.objective == pytest.approx(-coreset.model.score(X))
+    assert found.model.excess < 0.01 < found.coreset.excess
+    assert "\nmodel " in repr(found)
+
+
+def test_without_a_reference_there_is_no_excess(data):
+    coreset = dc.build(*data, problem=DecisionTreeClassifier(max_depth=3), size=200, random_state=0)
+    found = dc.evaluate(coreset, *data, queries=2, trials=1, random_state=0)
+    assert found.reference is found.coreset.excess is found.model.excess is coreset.error is None
+    assert np.isfinite(found.coreset.objective) and "no excess" in repr(found)
+    assert "unknown" in dc.report.to_html(coreset, found)
+
+
+def test_the_worst_class_and_category_are_named(data):
+    frame = pd.DataFrame(data[0], columns=list("abcd")).assign(label=data[1])
+    frame["shop"] = np.where(np.arange(len(frame)) % 400, np.where(frame.d > 0, "east", "west"), "kiosk")
+    coreset = dc.build(frame, target="label", problem="logistic", size=100, random_state=0)
+    found, rows = dc.evaluate(coreset, frame, queries=2, trials=3, random_state=0), coreset.to_frame()
+
+    def totals(table, weights, by):
+        chances = coreset.model.predict_proba(table)[np.arange(len(table)), (table.label == "yes").to_numpy(int)]
+        return pd.Series(-weights * np.log(chances)).groupby(table[by].to_numpy()).sum()
+
+    by_label, by_shop = (abs(totals(rows, coreset.weights, by) / totals(frame, 1, by) - 1) for by in ("label", "shop"))
+    assert (found.coreset.class_error, found.worst_class) == (pytest.approx(by_label.max()), by_label.idxmax())
+    assert found.coreset.category_error == pytest.approx(by_shop.max())
+    assert found.worst_category == f"shop={by_shop.idxmax()}" and found.uniform.category_error == 1

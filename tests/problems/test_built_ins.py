@@ -7,6 +7,7 @@ from scipy import optimize, sparse
 from sklearn import linear_model as lm
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.mixture import GaussianMixture
 
@@ -32,6 +33,7 @@ from dask_coreset.problems.clustering.kmedian import KMedian
         (lm.RidgeClassifier(positive=True), "positive"),
         (svm.LinearSVC(multi_class="crammer_singer"), "multi_class"),
         (svm.SVC(kernel="precomputed"), "kernel"),
+        (svm.SVC(kernel="linear", probability=True), "probability"),
         (PCA("mle"), "n_components"),
         (GaussianMixture(covariance_type="round"), "covariance_type"),
         (KMedian(0), "n_clusters"),
@@ -173,3 +175,33 @@ def test_the_penalties_of_newer_scikit_learn_are_honoured(estimator):
     model = dc.build(X, y, problem=estimator(), size=100, random_state=0).model
     np.testing.assert_allclose(model.coef_, estimator().fit(X, y).coef_, atol=1e-5)
     assert len(model.predict(X)) == len(X)
+
+
+def test_collinear_columns_get_the_smallest_coefficients_as_in_scikit_learn(cases):
+    X, y, _ = cases["logistic"].data(2000)
+    X, estimator = np.c_[X, X[:, 0] - 3 * X[:, 1]], lm.LogisticRegression(C=np.inf, tol=1e-10)
+    np.testing.assert_allclose(dc.build(X, y, problem=estimator).model.coef_, estimator.fit(X, y).coef_, atol=1e-5)
+
+
+def test_pairwise_decisions_are_those_of_svc(cases):
+    X, y, _ = cases["svm-pairs"].data()
+    ours, theirs = dc.build(X, y, problem=cases["svm-pairs"].estimator).model, clone(cases["svm-pairs"].estimator)
+    np.testing.assert_allclose(ours.decision_function(X), theirs.fit(X, y).decision_function(X), atol=1e-3)
+
+
+def test_clusters_keep_the_numbers_of_their_initial_centres():
+    centres = np.array([[5.0, 5], [0, 0], [-5, 5], [0, -8]])
+    X = centres.repeat(500, axis=0) + np.random.default_rng(0).normal(size=(2000, 2))
+    assert dc.build(X, problem=KMeans(4, init=centres), random_state=0).model.predict(centres).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("problem", "penalty"),
+    [
+        ("linear", "none"),
+        ("poisson", "L2 with alpha=1"),
+        (lm.ElasticNet(0.1), "L1 and L2 with alpha=0.1, l1_ratio=0.5"),
+    ],
+)
+def test_the_summary_states_the_penalty(cases, problem, penalty):
+    assert dc.build(*cases["poisson"].data()[:2], problem=problem).summary()["penalty"] == penalty

@@ -75,6 +75,9 @@ def test_plots_show_the_coreset_s_figures(frame, coreset):
     np.testing.assert_allclose(shares, frame.label.value_counts(normalize=True))
     dots = report.plot_rows(coreset, axes()).collections[0].get_offsets()
     np.testing.assert_allclose(np.sort(dots, axis=0), np.sort(coreset.X, axis=0))
+    coreset = dc.build(
+        frame, target="label", exclude="note", problem="logistic", size=80, pool_rows=500, random_state=0
+    )
     assert len(report.plot_convergence(coreset, axes()).lines[0].get_ydata()) == len(coreset.history) + 2
 
 

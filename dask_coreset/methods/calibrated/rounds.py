@@ -136,7 +136,7 @@ class _Run:
             solution,
             self.queries,
             self.history,
-            totals.top and view.prepare(totals.top.rows),
+            None if totals.top is None else view.prepare(totals.top.rows),
             error=error,
             refit_error=None if error is None else error + abs(lost),
             shortfalls=tuple(shortfalls),

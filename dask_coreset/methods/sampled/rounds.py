@@ -37,6 +37,6 @@ def _finish(survey: Survey, objective: Objective, settings: Settings, scan: Pool
         solution = objective.solve(rows, keyed_rng(settings.seed, "reduce"))
     if error is None and settings.tol:
         notes += (UNCHECKED_TOL,)
-    worst = totals.top and view.prepare(totals.top.rows)
+    worst = None if totals.top is None else view.prepare(totals.top.rows)
     findings = {"error": error, "refit_error": error, "shortfalls": notes, "stop_reason": "needs only one round"}
     return conclude(survey, objective, settings, rows, solution, [scan.expansion.query], [line], worst, **findings)

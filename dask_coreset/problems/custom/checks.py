@@ -17,26 +17,26 @@ def check_problem(calls: Calls, query: Query, rng: np.random.Generator) -> None:
     _check_rows_are_independent(calls, query)
     if calls.problem.gradient is not None:
         _check_gradient(calls, query, rng)
-    if calls.problem.solve is None:
-        _check_slopes(calls, query, rng)
-    else:
+    if calls.problem.solve is not None:
         _check_weights_are_used(calls, query, rng)
+    elif is_flat(calls, query, rng):  # a numerical solver would take any point of it for the minimum
+        raise InputError(
+            "loss(X, y, query) is flat almost everywhere, as a count of mistakes is, so no gradient leads to its "
+            "minimum; use a smooth stand-in such as the log loss, or give the Problem a solve"
+        )
 
 
-def _check_slopes(calls: Calls, query: Query, rng: np.random.Generator) -> None:
-    """A numerical solver would take any point of a piecewise constant loss for its minimum."""
+def is_flat(calls: Calls, query: Query, rng: np.random.Generator) -> bool:
+    """Whether the losses change only by jumps, near a query that is a vector and further from it."""
     surface, start = Surface(calls, query), np.asarray(flatten(query))
     sizes = np.maximum(np.abs(start), 1.0)
-    for spread in (0.0, 1e-3, 0.1, 1.0):
-        point = start + sizes * (spread + 1e-5) * rng.normal(size=len(start))
+    for spread in (1e-5, 1e-3, 0.1, 1.0):
+        point = start + sizes * spread * rng.normal(size=len(start))
         here, near = surface.losses(point), surface.losses(point + 1e-6 * sizes * rng.normal(size=len(start)))
         changes = np.abs(near - here)
         if ((changes > 0) & (changes < 0.01 * np.abs(here).max())).any() or np.count_nonzero(changes) > len(here) / 2:
-            return
-    raise InputError(
-        "loss(X, y, query) is flat almost everywhere, as a count of mistakes is, so no gradient leads to its minimum; "
-        "use a smooth stand-in such as the log loss, or give the Problem a solve"
-    )
+            return False
+    return True
 
 
 def _check_rows_are_independent(calls: Calls, query: Query) -> None:

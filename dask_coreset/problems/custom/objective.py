@@ -15,7 +15,7 @@ from dask_coreset.core.facts import Facts
 from dask_coreset.core.weights import present, subsample
 from dask_coreset.problems.base import KINKED, Objective, Tolerance, Traits, finite_losses
 from dask_coreset.problems.custom.calls import Calls, penalty_of
-from dask_coreset.problems.custom.checks import check_problem
+from dask_coreset.problems.custom.checks import check_problem, is_flat
 from dask_coreset.problems.custom.columns import ColumnExpansion, Labels, leading_directions
 from dask_coreset.problems.custom.descent import descend
 from dask_coreset.problems.custom.layout import flatten, unflatten
@@ -35,6 +35,7 @@ class ProblemObjective(Objective):
     fingerprint: str
     parameters: int = 0  # of a query that is a vector
     kinked: bool = False
+    flat: bool = False  # then its `solve` is all that there is to go by
 
     @property
     def traits(self) -> Traits:
@@ -59,8 +60,8 @@ class ProblemObjective(Objective):
         query = self.problem.initial if self.problem.solve is None else calls.solve()
         bound.value(sample, query)
         check_problem(calls, query, rng)
-        if (frame := bound._frame(sample, query)) is None:
-            return replace(bound, parameters=0)
+        if (frame := bound._frame(sample, query)) is None or is_flat(calls, query, rng):
+            return replace(bound, parameters=0, flat=frame is not None or self.flat)
         kinked = Surface(calls, query).is_piecewise_linear(bound._point(query), frame @ rng.normal(size=frame.shape[1]))
         return replace(bound, parameters=len(frame), kinked=kinked)
 
@@ -164,7 +165,7 @@ class ProblemObjective(Objective):
         """The directions in which to differentiate, or None if the query is no vector that can be moved."""
         point = flatten(query)
         by_hand = self.problem.gradient is not None or self.problem.solve is None
-        if point is None or not 0 < len(point) <= (MAX_PARAMETERS if by_hand else _DIFFERENCED_PARAMETERS):
+        if self.flat or point is None or not 0 < len(point) <= (MAX_PARAMETERS if by_hand else _DIFFERENCED_PARAMETERS):
             return None
         try:
             frame, slopes = Surface(self.calls(batch), query).frame(point)

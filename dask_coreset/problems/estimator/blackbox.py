@@ -116,8 +116,11 @@ class BlackBoxObjective(EstimatorObjective):
         if len(batch):
             with blamed(self.last):
                 losses[:] = [measure(query, as_input(batch.X), batch.y) for query in queries] or 0
-        if self._class_factors is not None:
-            losses *= self._class_factors[batch.y]
+        # An ensemble whose members balance the classes is judged as they judge themselves.
+        members = [np.array([*each.values()]) for each in nested_class_weights(self.last, self.facts).values()]
+        factors = np.mean(members, axis=0) if members and self._class_factors is None else self._class_factors
+        if factors is not None:
+            losses *= factors[batch.y]
         return finite_losses(losses.T, batch)
 
     def penalty(self, query: Query) -> float:

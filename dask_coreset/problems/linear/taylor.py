@@ -53,7 +53,8 @@ class TaylorExpansion(GradientExpansion):
     def measure(self, batch: Batch) -> Measurement:
         batch = in_float64(batch)
         losses, terms, parts = self.score_parts(batch)
-        found = self._derivatives(batch, terms)
+        with np.errstate(over="ignore", invalid="ignore"):  # at a wild query, whose derivatives are not used
+            found = self._derivatives(batch, terms)
         totals = found.gradient.ravel() if found.hessians is None else np.append(found.gradient, found.hessians)
         return Measurement(losses, self.score_weights @ parts, totals)
 
