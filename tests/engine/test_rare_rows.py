@@ -100,6 +100,7 @@ def test_a_flat_loss_is_refused_unless_it_has_a_solver():
     for initial in (np.zeros(3), np.ones(3)):
         with pytest.raises(dc.InputError, match="flat almost everywhere"):
             dc.build(X, y, problem=dc.Problem(mistakes, initial=initial))
-    coreset = dc.build(X, y, problem=dc.Problem(mistakes, solve=solve), size=2000, pool_rows=5000, random_state=0)
+    with pytest.warns(dc.ShortfallWarning, match="rows alone"):
+        coreset = dc.build(X, y, problem=dc.Problem(mistakes, solve=solve), size=500, pool_rows=5000, random_state=0)
     assert coreset.error is coreset.refit_error is None
     assert mistakes(X, y, coreset.model).sum() == min(line.objective for line in coreset.history)

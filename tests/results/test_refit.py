@@ -10,7 +10,7 @@ from sklearn import linear_model as lm
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.metrics import recall_score
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.mixture import GaussianMixture
 from sklearn.svm import SVC, LinearSVC, LinearSVR
 from sklearn.tree import DecisionTreeClassifier
@@ -40,7 +40,7 @@ def name(estimator):
         TREE,
         ensemble.HistGradientBoostingClassifier(max_iter=15, max_depth=2, class_weight="balanced"),
         ensemble.VotingClassifier([("tree", TREE)], voting="soft"),
-        ensemble.BaggingClassifier(TREE, 3, bootstrap=False, random_state=0),
+        ensemble.BaggingClassifier(TREE, 3, random_state=0),
     ],
     ids=name,
 )
@@ -48,8 +48,7 @@ def test_balanced_classes_stay_balanced(estimator):
     y = np.array(["usual", "rare"])[RARE]
     coreset, full = build_warned(estimator, y), clone(estimator).fit(X, y).predict(X)
     for model in (coreset.model, coreset.refit()):
-        recalls = [recall_score(y, each, pos_label="rare") for each in (full, model.predict(X))]
-        assert recalls[1] == pytest.approx(recalls[0], abs=0.15)
+        assert balanced_accuracy_score(y, model.predict(X)) > balanced_accuracy_score(y, full) - 0.07
 
 
 @pytest.mark.filterwarnings("ignore:do not call fit")

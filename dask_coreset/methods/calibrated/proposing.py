@@ -37,7 +37,7 @@ def propose(
     rng: np.random.Generator,
     searches: Callable[[Batch, Query], bool],
 ) -> Proposal:
-    """`searches` says whether a calibrated pool should be searched for another optimum than that near the query."""
+    """`searches` says whether the pool should be searched for another optimum than that near the query."""
     query = expansion.query
     measured = totals.loss + objective.penalty(query)
     minimum = expansion.minimize(pool.rows, pool.variances, totals.loss, totals.columns) if pool.sampled else None
@@ -45,6 +45,13 @@ def propose(
         solution = minimum.expansion.query
         predicted = minimum.loss + objective.penalty(solution)
         error = minimum.error / excess_unit(objective, predicted)
+        if not objective.traits.convex and searches(pool.rows, solution):
+            # The totals say nothing of another optimum, which is therefore as uncertain as it looks better.
+            other = search(objective, pool.rows, rng, solution)
+            gain = objective.value(pool.rows, solution) - objective.value(pool.rows, other)
+            if gain > 0:
+                error += gain / excess_unit(objective, predicted)
+                return Proposal(other, RoundResult(measured, min(predicted - gain, measured), error), pool, None)
         return Proposal(solution, RoundResult(measured, min(predicted, measured), error), pool, minimum)
     pool = calibrate_pool(objective, pool, expansion, totals.loss, totals.columns)
     rows = pool.rows

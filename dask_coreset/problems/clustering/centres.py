@@ -36,13 +36,13 @@ def nearest_centres(offsets: Array) -> tuple[Array, Array]:
 
 
 def assign(X: Matrix, centres: Array) -> tuple[Array, Array]:
-    """Each row's squared distance from its nearest centre, and that centre."""
-    lengths, labels = np.empty(X.shape[0]), np.empty(X.shape[0], np.intp)
-    step = max(256, _BLOCK_VALUES // len(centres))
+    """Each row's squared distance from its nearest centre, and that centre. `centres` may be a stack of sets."""
+    shape, flat = (*centres.shape[:-2], X.shape[0]), centres.reshape(-1, centres.shape[-1])
+    lengths, labels, step = np.empty(shape), np.empty(shape, np.intp), max(256, _BLOCK_VALUES // len(flat))
     for span in (slice(start, start + step) for start in range(0, X.shape[0], step)):
-        offsets, squares = distances(X if X.shape[0] <= step else X[span], centres)
-        least, labels[span] = nearest_centres(offsets)
-        np.maximum(least + squares, 0, out=lengths[span])
+        offsets, squares = distances(X if X.shape[0] <= step else X[span], flat)
+        least, labels[..., span] = nearest_centres(offsets.reshape(*centres.shape[:-1], -1))
+        np.maximum(least + squares, 0, out=lengths[..., span])
     return lengths, labels
 
 
@@ -106,9 +106,8 @@ def lloyd_runs(X: Matrix, weights: Array, centres: Array, steps: int) -> tuple[A
     costs, moving = np.zeros(runs), np.arange(runs)
     for _ in range(steps):
         current = centres[moving].reshape(-1, width)
-        offsets, squares = distances(X, current)
-        least, labels = nearest_centres(offsets.reshape(len(moving), clusters, -1))
-        costs[moving] = np.einsum("rn,rn->r", least + squares, weights[moving])
+        lengths, labels = assign(X, centres[moving])
+        costs[moving] = np.einsum("rn,rn->r", lengths, weights[moving])
         masses, sums = cluster_sums(X, labels.T, weights[moving].T, clusters)
         moved = np.where(masses > 0, sums / np.maximum(masses, 1e-300), current)
         centres[moving] = moved.reshape(-1, clusters, width)

@@ -30,6 +30,7 @@ from dask_coreset.problems.parameters import EstimatorObjective
 
 _BLOCK_VALUES = 1 << 17
 _BREATHS = 4
+_BREATH_VALUES = 1 << 21  # distances that it holds
 _NEIGHBOUR_WORK = 3_000_000  # queries x clusters x rows
 _RESTART_WORK = 400_000  # runs x clusters x rows
 
@@ -41,7 +42,7 @@ class KMeansObjective(EstimatorObjective):
         # A centre that is fitted to m rows has an excess of about 1 / m.
         count = int(self.estimator.n_clusters)
         parameters = count * (self.facts.width + 1)
-        return Traits(None, parameters, count, 80 * count, row_values=count // 3, tolerance=LOCAL, convex=False)
+        return Traits(None, parameters, count, 80 * count, row_values=count // 12, tolerance=LOCAL, convex=False)
 
     def losses(self, batch: Batch, queries: Sequence[Query]) -> Array:
         centres = np.asarray(queries, np.float64)
@@ -69,7 +70,8 @@ class KMeansObjective(EstimatorObjective):
         centres = self._converge(batch, centres[np.argmin(costs)], 1e-4)
         cost = self.value(batch, centres)
         for _ in range(_BREATHS if 1 < len(centres) < len(batch) // 4 else 0):
-            trial = self._converge(batch, breathe(batch.X, batch.weights, centres, rng), 1e-4)
+            rows = self._sketch(batch, max(_BREATH_VALUES // len(centres), 20 * len(centres)), centres, rng)
+            trial = self._converge(batch, breathe(rows.X, rows.weights, centres, rng), 1e-4)
             gain = 1 - self.value(batch, trial) / (cost or 1.0)
             if gain > 0:
                 centres, cost = trial, cost * (1 - gain)
