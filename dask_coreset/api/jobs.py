@@ -23,9 +23,9 @@ from dask_coreset.results import Coreset
 from dask_coreset.runtime import Estimate, Job, attach
 from dask_coreset.store.checkpoints import fingerprint
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import RESULT, is_finished, stored_identity
 from dask_coreset.store.losses import is_intact
 from dask_coreset.store.losses import open_loss_matrix as loss_matrix
+from dask_coreset.store.manifest import RESULT, is_finished, stored_identity
 
 __all__ = ["Job", "attach", "estimate", "execute", "launch", "loss_matrix", "prepare_build", "submit"]
 

@@ -13,7 +13,7 @@ import numpy as np
 from dask_coreset import runtime
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import BadRowError, InputError
-from dask_coreset.core.matrices import dense, over_rows
+from dask_coreset.core.linalg import dense, over_rows
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import SUMMARIZERS, check_choice, check_count
 from dask_coreset.core.source import positions

@@ -16,7 +16,7 @@ from dask_coreset.core.errors import InputError
 
 if TYPE_CHECKING:
     from dask_coreset.results import Coreset
-    from dask_coreset.streaming.feeds import Rejects
+    from dask_coreset.streaming.connectors import Rejects
 
 KAFKA = "kafka://"
 SPAN = "ROWS|DURATION"
@@ -86,7 +86,7 @@ def command(
     with stop_signals() as stop:  # before the slow imports, so that an early SIGTERM is a clean stop too
         from dask_coreset.results import check_destination, check_output, check_outside
         from dask_coreset.streaming import Stream
-        from dask_coreset.streaming.feeds import Feed, FolderFeed, KafkaFeed, PipeFeed, Rejects, Screen, follow
+        from dask_coreset.streaming.connectors import Feed, FolderFeed, KafkaFeed, PipeFeed, Rejects, Screen, follow
 
         storage = reading.get("storage_options")
         watched = [] if source == "-" or source.startswith(KAFKA) else [source]

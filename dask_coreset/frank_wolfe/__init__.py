@@ -5,16 +5,16 @@ The applications take an array, a frame, a Dask collection or a path. Their furt
 vector machines also take `kernel`, `gamma`, `degree` and `coef0`.
 """
 
-from dask_coreset.frank_wolfe.ball import Ball, minimum_enclosing_ball
-from dask_coreset.frank_wolfe.centers import Centers, k_center
-from dask_coreset.frank_wolfe.combinations import Ensemble, Mixture, boost, mixture_weights
-from dask_coreset.frank_wolfe.densest import DensestBall, densest_ball
-from dask_coreset.frank_wolfe.ellipsoid import Ellipsoid, minimum_enclosing_ellipsoid
-from dask_coreset.frank_wolfe.functions import maximize, sparsify
-from dask_coreset.frank_wolfe.hull import HullPoint, nearest_point
-from dask_coreset.frank_wolfe.outcome import Certified, ConvergenceWarning
-from dask_coreset.frank_wolfe.svm import NotSeparableError, Separator, hard_margin_svm, l2_svm
-from dask_coreset.frank_wolfe.svr import Regressor, l2_svr
+from dask_coreset.frank_wolfe.applications.ball import Ball, minimum_enclosing_ball
+from dask_coreset.frank_wolfe.applications.centers import Centers, k_center
+from dask_coreset.frank_wolfe.applications.combinations import Ensemble, Mixture, boost, mixture_weights
+from dask_coreset.frank_wolfe.applications.densest import DensestBall, densest_ball
+from dask_coreset.frank_wolfe.applications.ellipsoid import Ellipsoid, minimum_enclosing_ellipsoid
+from dask_coreset.frank_wolfe.applications.functions import maximize, sparsify
+from dask_coreset.frank_wolfe.applications.hull import HullPoint, nearest_point
+from dask_coreset.frank_wolfe.applications.svm import NotSeparableError, Separator, hard_margin_svm, l2_svm
+from dask_coreset.frank_wolfe.applications.svr import Regressor, l2_svr
+from dask_coreset.frank_wolfe.engine.outcome import Certified, ConvergenceWarning
 from dask_coreset.simplex import VARIANTS, Solution
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Query
-from dask_coreset.core.matrices import side_by_side
+from dask_coreset.core.linalg import side_by_side
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.problems.base import Objective
 from dask_coreset.problems.expansion import Expansion, Measurement

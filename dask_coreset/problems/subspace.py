@@ -18,7 +18,7 @@ from sklearn.base import clone
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import over_rows, row_squares, second_moments
+from dask_coreset.core.linalg import over_rows, row_squares, second_moments
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.base import Traits, finite_losses

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dask_coreset.core.batch import Array
-from dask_coreset.core.matrices import dense
+from dask_coreset.core.linalg import dense
 from dask_coreset.report.drawing import BLUE, GREY, INK, PALETTE, canvas, label_axes, legend, literal
 from dask_coreset.report.plots import class_totals
 

@@ -13,12 +13,12 @@ from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.data import Encoding
 from dask_coreset.data.features import TableEncoding
-from dask_coreset.data.transformer import with_encoder
 from dask_coreset.methods.contents import Contents
 from dask_coreset.methods.labels import factorize
 from dask_coreset.problems import resolve
 from dask_coreset.problems.base import Objective
 from dask_coreset.problems.capabilities import fresh_fit
+from dask_coreset.results.transformer import with_encoder
 
 
 def model_of(objective: Objective, encoding: Encoding, rows: Batch, query: Query, statistics: dict[str, Any]) -> Any:

@@ -30,7 +30,7 @@ from dask_coreset.problems.capabilities import fresh_fit
 from dask_coreset.results.csv_output import write_csv
 from dask_coreset.results.files import Location, StorageOptions, check_destination, replacing
 from dask_coreset.results.frames import matrix_of, weighted_table
-from dask_coreset.store.layout import RESULT
+from dask_coreset.store.manifest import RESULT
 from dask_coreset.store.migrations import upgrade_encoding
 from dask_coreset.store.saved import read_saved, write_saved
 

@@ -20,7 +20,7 @@ _LEAST_TASKS = 64
 CHUNK_COPIES = 3
 
 
-class Keyed:
+class Untokenized:
     """An argument of tasks whose keys are unique already, so that the scheduler need not pickle it for a token."""
 
     def __dask_tokenize__(self) -> str:
@@ -28,7 +28,7 @@ class Keyed:
 
 
 @dataclass(frozen=True, eq=False)
-class Group(Keyed):
+class Group(Untokenized):
     """Neighbouring chunks that one task reads in turn."""
 
     chunks: range

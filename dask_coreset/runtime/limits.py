@@ -18,9 +18,10 @@ import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which can be lim
 from dask.system import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from dask_coreset.runtime.compat import set_library_threads
+
 # The share of a memory limit that running tasks may fill. Dask's workers start to spill at 0.6.
 TASK_SHARE = 0.5
-_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -60,7 +61,7 @@ class _Threads:
             for library in self._libraries:
                 if library.user_api == "blas":
                     self._blas_threads.setdefault(library.filepath, (library, library.num_threads))
-                _set_threads(library, 1)
+                set_library_threads(library, 1)
             if not self._users:
                 _keep_freed_memory(True)
             self._users += 1
@@ -71,17 +72,9 @@ class _Threads:
                 self._users -= 1
                 blas = [] if self._users else [self._blas_threads.pop(path) for path in list(self._blas_threads)]
                 for library, threads in blas + openmp:
-                    _set_threads(library, threads)
+                    set_library_threads(library, threads)
                 if not self._users:
                     _keep_freed_memory(False)
-
-
-def _set_threads(library: Any, threads: int) -> None:
-    # From threadpoolctl 3.8 on, OpenBLAS obeys only the thread that set it first, until that thread is cleared.
-    clear = getattr(library, "clear_controlling_thread", lambda force: None)
-    clear(force=True)
-    library.set_num_threads(threads)
-    clear(force=True)
 
 
 def _keep_freed_memory(keep: bool) -> None:
@@ -90,10 +83,11 @@ def _keep_freed_memory(keep: bool) -> None:
     Under it every temporary array is given back to the system and faulted in again, which halves a pass's speed.
     """
     asked = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if asked.isdecimal() and "MALLOC_MMAP_THRESHOLD_" not in os.environ and _LIBC is not None:
+    if asked.isdecimal() and "MALLOC_MMAP_THRESHOLD_" not in os.environ and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
         # The larger pair is what malloc would settle on by itself.
-        _LIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20 if keep else int(asked))
-        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20 if keep else 128 << 10)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20 if keep else int(asked))
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20 if keep else 128 << 10)
 
 
 class _Memory:

@@ -1,4 +1,4 @@
-"""Runs a course on Dask's threads, in this process."""
+"""Runs a planner's graphs on Dask's threads, in this process."""
 
 from __future__ import annotations
 
@@ -11,22 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from dask.callbacks import Callback
-from dask.threaded import ContextAwareThreadPoolExecutor, get
+from dask.threaded import get
 
 from dask_coreset.core.errors import CoresetError, JobError
 from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Done, Progress, Step
-from dask_coreset.runtime.course import Course
+from dask_coreset.runtime.compat import ContextAwareThreadPoolExecutor, order_ready_tasks
+from dask_coreset.runtime.graph import Planner
 from dask_coreset.runtime.groups import group_parts
 from dask_coreset.runtime.limits import memory_limit, thread_count
 from dask_coreset.runtime.scratch import scratch_folder
 from dask_coreset.runtime.tasks import Setup, stage_of
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import disown, open_store
+from dask_coreset.store.manifest import disown, open_store
 
 
 @dataclass(frozen=True, eq=False)
-class ThisProcess:
+class LocalBackend:
     folder: Path
     limit: int
     stopped: threading.Event
@@ -56,40 +57,40 @@ def run_locally(
 ) -> Any:
     # The stack unwinds in reverse: tasks are told to stop and are waited for before their folders go.
     with ExitStack() as stack:
-        claim = stack.enter_context(open_store(store, identity).kept()) if store else None
-        site = ThisProcess(stack.enter_context(scratch_folder()), memory_limit(), threading.Event())
+        lease = stack.enter_context(open_store(store, identity).kept()) if store else None
+        backend = LocalBackend(stack.enter_context(scratch_folder()), memory_limit(), threading.Event())
         pool = stack.enter_context(ContextAwareThreadPoolExecutor(thread_count()))
-        stack.callback(site.stopped.set)
-        setup = Setup(site, source.reader, claim, finish)
-        course = Course(uuid.uuid4().hex, setup, group_parts(source.parts), stage_of(setup, step))
+        stack.callback(backend.stopped.set)
+        setup = Setup(backend, source.reader, lease, finish)
+        planner = Planner(uuid.uuid4().hex, setup, group_parts(source.parts), stage_of(setup, step))
         try:
-            _follow(course, source.graph, pool, progress or (lambda progress: None))
+            _follow(planner, source.graph, pool, progress or (lambda progress: None))
         except Exception:
             if store:
                 with suppress(CoresetError):
                     disown(store)
             raise
-        assert isinstance(course.stage, Done)
-        return course.stage.result
+        assert isinstance(planner.stage, Done)
+        return planner.stage.result
 
 
-def _follow(course: Course, inputs: Mapping[Hashable, Any], pool: Any, report: Callable[[Progress], None]) -> None:
+def _follow(planner: Planner, inputs: Mapping[Hashable, Any], pool: Any, report: Callable[[Progress], None]) -> None:
     def finished(key: Hashable, *_: Any) -> None:
-        if course.note_finished(key):
-            report(course.progress)
+        if planner.note_finished(key):
+            report(planner.progress)
 
     def sort(graph: Any, state: dict[str, Any]) -> None:
-        state["ready"].sort(key=work.priority)  # Dask takes the last one first
+        order_ready_tasks(state, work.priority)
 
     callbacks = [*Callback.active, (None, sort, None, finished, None)]
-    graphs, answer = course.graphs(), None
+    graphs, answer = planner.graphs(), None
     while True:
         try:
             work = graphs.send(answer)
         except StopIteration:
-            return report(course.progress)
+            return report(planner.progress)
         if work.reads:
-            report(course.progress)
+            report(planner.progress)
         answer = get(
-            {**inputs, **work.graph} if work.reads else work.graph, work.answer, pool=pool, callbacks=callbacks
+            {**inputs, **work.tasks} if work.reads else work.tasks, work.answer, pool=pool, callbacks=callbacks
         )

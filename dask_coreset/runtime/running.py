@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dask_coreset.core.errors import BadRowError, InputError
@@ -16,7 +13,6 @@ from dask_coreset.core.settings import check_count
 from dask_coreset.core.source import Source
 from dask_coreset.core.steps import Progress, Step
 from dask_coreset.runtime.job import Job, Status
-from dask_coreset.runtime.limits import single_threaded, thread_count
 from dask_coreset.runtime.local import run_locally
 from dask_coreset.store.folder import Folder
 
@@ -69,26 +65,6 @@ def list_jobs(client: Any) -> dict[str, Status]:
     return _cluster().list_jobs(require_client(client))
 
 
-def map_tasks(function: Callable[[Any], Any], items: Iterable[Any], *, client: Any = None) -> Iterator[Any]:
-    """`function(item)` for each item in turn, computed a few ahead on the workers or on this process's threads."""
-    running: deque[Any] = deque()
-    with ExitStack() as stack:
-        if client := find_client(client):
-            _cluster().check_workers(client)
-            submit, threads = partial(client.submit, pure=False), sum(client.nthreads().values())
-        else:
-            threads = thread_count()
-            submit = partial(stack.enter_context(ThreadPoolExecutor(threads)).submit)
-        stack.callback(lambda: [future.cancel() for future in running])
-        for item in items:
-            # Bound in a partial, since Dask would look into an argument for keys and tasks.
-            running.append(submit(_call_single_threaded, partial(function, item)))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-
 def connect(
     scheduler: str | None = None, scheduler_file: Any = None, workers: int | None = None
 ) -> AbstractContextManager[Any]:
@@ -132,8 +108,3 @@ def _store_and_identity(
     if store is None:
         return None, {}
     return Folder.at(store), {**(identity or {}), "data": source.identity(), "chunks": len(source.parts)}
-
-
-def _call_single_threaded(function: Callable[[], Any]) -> Any:
-    with single_threaded():
-        return function()

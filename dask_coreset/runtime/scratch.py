@@ -12,8 +12,8 @@ from pathlib import Path
 
 import dask
 
-from dask_coreset.store.claims import Holder
 from dask_coreset.store.folder import Folder
+from dask_coreset.store.lease import Holder
 
 _PREFIX = "dask-coreset-"
 _OWNER = "scratch-owner.json"

@@ -16,13 +16,13 @@ import cloudpickle
 
 from dask_coreset.core.errors import BadRowError, CoresetError, InputError, JobError, StoreError
 from dask_coreset.core.steps import Chunk, Done, Round, Step
-from dask_coreset.runtime.groups import FAN_IN, Group, Keyed
+from dask_coreset.runtime.groups import FAN_IN, Group, Untokenized
 from dask_coreset.runtime.limits import reserve_memory, single_threaded
-from dask_coreset.store.checkpoints import Memos
-from dask_coreset.store.claims import Claim
+from dask_coreset.store.checkpoints import Checkpoint
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import LOSSES
-from dask_coreset.store.losses import Band, ChunkLosses, commit_matrix
+from dask_coreset.store.lease import Lease
+from dask_coreset.store.losses import ChunkLosses, TaskLosses, commit_matrix
+from dask_coreset.store.manifest import LOSSES
 
 # What a node of the tree holds: the first chunk and the rows of each task below it, and their summary.
 Node = tuple[list[tuple[int, int]], Any]
@@ -46,7 +46,7 @@ def unseal(value: Any) -> Any:
     return pickle.loads(value.content) if isinstance(value, Sealed) else value
 
 
-class Site(Protocol):
+class Backend(Protocol):
     """Where tasks run: this process, or a cluster's workers."""
 
     @property
@@ -64,28 +64,30 @@ class Site(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Setup(Keyed):
+class Setup(Untokenized):
     """What every task of a run is told."""
 
-    site: Site
+    backend: Backend
     reader: Any
-    claim: Claim | None  # None if the losses go to scratch
+    lease: Lease | None  # None if the losses go to scratch
     finish: Any  # turns the chain's result into the run's, within the last task
 
     def ship(self, value: Any) -> Any:
-        return Sealed.of(value) if self.site.remote else value
+        return Sealed.of(value) if self.backend.remote else value
 
-    def check_claim(self) -> None:
+    def check_lease(self) -> None:
         """Before work and before writes, since a worker may have joined late, or outlived its job."""
-        if self.claim:
-            self.claim.check()
+        if self.lease:
+            self.lease.check()
 
-    def band(self, group: Group) -> Band:
-        return Band((self.claim.store if self.claim else Folder(str(self.site.scratch()))) / LOSSES, group.chunks)
+    def losses(self, group: Group) -> TaskLosses:
+        return TaskLosses(
+            (self.lease.store if self.lease else Folder(str(self.backend.scratch()))) / LOSSES, group.chunks
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Stage(Keyed):
+class Stage(Untokenized):
     """A pass, as its driver sees it."""
 
     number: int
@@ -95,7 +97,7 @@ class Stage(Keyed):
     then: Any
     columns: range
     blocks: tuple[range, ...]  # of the loss matrix, once this pass is done
-    memos: Memos | None
+    checkpoint: Checkpoint | None
     keeps_losses: bool
     chunks: frozenset[int] | None
 
@@ -107,7 +109,7 @@ def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage |
     number, blocks = (previous.number + 1, previous.blocks) if previous else (0, ())
     if step.columns:
         blocks = (*blocks, step.columns)
-    memos = Memos.open(setup.claim.store, number, step.scan) if setup.claim else None
+    checkpoint = Checkpoint.open(setup.lease.store, number, step.scan) if setup.lease else None
     scan, then = setup.ship(step.scan), setup.ship(step.then)
     return Stage(
         number,
@@ -117,49 +119,49 @@ def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage |
         then,
         step.columns,
         blocks,
-        memos,
-        step.reread or bool(memos),
+        checkpoint,
+        step.reread or bool(checkpoint),
         step.chunks,
     )
 
 
 def is_intact(setup: Setup, stage: Stage, group: Group) -> bool:
     """Whether an earlier run left this task's summary and losses, undamaged."""
-    assert stage.memos is not None
-    summarized = stage.memos.finished or stage.memos.recall(group.chunks) is not None
-    return summarized and setup.band(group).holds(stage.columns)
+    assert stage.checkpoint is not None
+    summarized = stage.checkpoint.finished or stage.checkpoint.recall(group.chunks) is not None
+    return summarized and setup.losses(group).holds(stage.columns)
 
 
 def recall(setup: Setup, stage: Stage, group: Group) -> Any:
-    assert stage.memos is not None
-    return setup.ship(_still_there(stage.memos.recall(group.chunks), stage.memos))
+    assert stage.checkpoint is not None
+    return setup.ship(_still_there(stage.checkpoint.recall(group.chunks), stage.checkpoint))
 
 
 def summarize(setup: Setup, stage: Stage, group: Group, parts: Any, *needed: Any) -> Any:
     """Read and summarize a group's chunks. In a pass that an earlier run finished, only the losses are wanted."""
-    setup.check_claim()
+    setup.check_lease()
     values = dict(zip(group.needs, needed, strict=True))
-    band, summaries, rows = setup.band(group), [], 0
+    losses, summaries, rows = setup.losses(group), [], 0
     with _task(setup, group.name, stage.scan) as scan:
-        reader = setup.site.reader(setup.reader)
-        with reserve_memory(group.peak_bytes, setup.site.memory_limit()):
+        reader = setup.backend.reader(setup.reader)
+        with reserve_memory(group.peak_bytes, setup.backend.memory_limit()):
             for number, part in zip(group.chunks, unseal(parts), strict=True):
-                setup.site.check_wanted()
+                setup.backend.check_wanted()
                 with _blaming(setup, f"chunk {number} ({part.name})"):
-                    batch = reader.read(part, number, [values[key] for key in part.needs], setup.site.scratch())
-                    summaries.append(scan.summarize(Chunk(number, batch, ChunkLosses(band, number), not part.needs)))
+                    batch = reader.read(part, number, [values[key] for key in part.needs], setup.backend.scratch())
+                    summaries.append(scan.summarize(Chunk(number, batch, ChunkLosses(losses, number), not part.needs)))
                 rows += len(batch)
                 del batch  # before the next one is read
                 if len(summaries) == FAN_IN or (number == group.chunks[-1] and len(summaries) > 1):
                     summaries = [scan.merge(summaries)]
         node = ([(group.chunks.start, rows)], summaries[0])
-        setup.check_claim()
+        setup.check_lease()
         if stage.keeps_losses:
-            band.flush()
-        if stage.memos:
-            if stage.memos.finished:
+            losses.flush()
+        if stage.checkpoint:
+            if stage.checkpoint.finished:
                 return None
-            stage.memos.keep(group.chunks, node)
+            stage.checkpoint.keep(group.chunks, node)
         return setup.ship(node)
 
 
@@ -172,16 +174,20 @@ def merge(setup: Setup, stage: Stage, *nodes: Any) -> Any:
 def conclude(setup: Setup, stage: Stage, *nodes: Any) -> Stage | Done:
     """Commit a pass and take the chain's next step."""
     with _task(setup, f"the end of {stage.label}", stage.then) as then:
-        memos = stage.memos
-        root = _still_there(memos.recall_root(), memos) if memos and memos.finished else unseal(nodes[0])
-        if memos and not memos.finished:
-            setup.check_claim()
-            memos.keep_root(root)
+        checkpoint = stage.checkpoint
+        root = (
+            _still_there(checkpoint.recall_root(), checkpoint)
+            if checkpoint and checkpoint.finished
+            else unseal(nodes[0])
+        )
+        if checkpoint and not checkpoint.finished:
+            setup.check_lease()
+            checkpoint.keep_root(root)
         step = then(root[1])
-        setup.check_claim()
+        setup.check_lease()
         # A replay must not take from readers the blocks of later passes.
-        if setup.claim and memos and stage.chunks is None and (not memos.finished or isinstance(step, Done)):
-            commit_matrix(setup.claim.store / LOSSES, root[0], stage.blocks)
+        if setup.lease and checkpoint and stage.chunks is None and (not checkpoint.finished or isinstance(step, Done)):
+            commit_matrix(setup.lease.store / LOSSES, root[0], stage.blocks)
         return stage_of(setup, step, stage)
 
 
@@ -189,15 +195,16 @@ def locate(source: Sealed, error: BadRowError) -> InputError:
     return unseal(source).locate(error)
 
 
-def _still_there(node: Node | None, memos: Memos) -> Node:
+def _still_there(node: Node | None, checkpoint: Checkpoint) -> Node:
     if node is None:
-        raise StoreError(f"{memos.folder} changed while the run was reading it; run the same build again")
+        raise StoreError(f"{checkpoint.folder} changed while the run was reading it; run the same build again")
     return node
 
 
 @contextmanager
 def _task(setup: Setup, place: str, shipped: Any) -> Iterator[Any]:
     with _blaming(setup, place):
+        setup.backend.check_wanted()
         value = unseal(shipped)  # first, since it may load libraries that need limiting
         with single_threaded():
             yield value
@@ -210,11 +217,11 @@ def _blaming(setup: Setup, place: str) -> Iterator[None]:
         yield
         return
     except CoresetError as error:
-        if not setup.site.remote:
+        if not setup.backend.remote:
             raise
         failure = copy.copy(error)
     except BaseException as error:
-        if isinstance(error, Exception | KeyboardInterrupt) and not setup.site.remote:
+        if isinstance(error, Exception | KeyboardInterrupt) and not setup.backend.remote:
             if not hasattr(error, "__notes__"):
                 error.add_note(f"while working on {place}")
             raise

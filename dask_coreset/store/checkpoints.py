@@ -13,39 +13,39 @@ import numpy as np
 from dask_coreset.core.errors import StoreError
 from dask_coreset.store import codec
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import LOSSES, MEMOS, METADATA
+from dask_coreset.store.manifest import CHECKPOINTS, LOSSES, METADATA
 
 _ROOT = "root"
 
 
 @dataclass(frozen=True)
-class Memos:
-    """One pass's memos: a summary for each finished task until the pass ends, and then the root's alone."""
+class Checkpoint:
+    """One pass's checkpoint: a summary for each finished task until the pass ends, and then the root's alone."""
 
     folder: Folder
     started: bool  # by an earlier run
     finished: bool
 
     @classmethod
-    def open(cls, store: Folder, number: int, scan: Any) -> Memos:
-        """The memos of pass `number`, if an earlier run made them with the same scan.
+    def open(cls, store: Folder, number: int, scan: Any) -> Checkpoint:
+        """The checkpoint of pass `number`, if an earlier run made it with the same scan.
 
         Another CPU or an unseeded solver leads a replay to other queries. From there on, nothing stored applies.
         """
-        memos, name = store / MEMOS, f"{number:06}-{fingerprint(scan)}"
-        names = memos.names()
+        folder, name = store / CHECKPOINTS, f"{number:06}-{fingerprint(scan)}"
+        names = folder.names()
         if name in names:
-            return cls(memos / name, True, _recall(memos / name, _ROOT) is not None)
+            return cls(folder / name, True, _recall(folder / name, _ROOT) is not None)
         if stale := [other for other in names if other >= f"{number:06}"]:
             (store / LOSSES).remove(METADATA)
-            memos.remove(*reversed(stale))
-        return cls(memos / name, False, False)
+            folder.remove(*reversed(stale))
+        return cls(folder / name, False, False)
 
     def keep(self, chunks: range, summary: Any) -> None:
         self.folder.write(f"{chunks.start}-{chunks.stop}", codec.encode(summary))
 
     def recall(self, chunks: range) -> Any:
-        """None if the memo is missing or damaged."""
+        """None if the summary is missing or damaged."""
         return _recall(self.folder, f"{chunks.start}-{chunks.stop}")
 
     def keep_root(self, summary: Any) -> None:

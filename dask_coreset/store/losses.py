@@ -14,7 +14,7 @@ import numpy as np
 from dask_coreset.core.batch import Array
 from dask_coreset.core.errors import StoreError
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import LOSSES, METADATA, read_attributes, read_manifest, write_attributes
+from dask_coreset.store.manifest import LOSSES, METADATA, read_attributes, read_manifest, write_attributes
 
 _DTYPES = {"float32": "<f4", "float64": "<f8"}
 _CHUNK = "c.0.0"
@@ -67,7 +67,7 @@ def read_block(block: Folder, columns: int) -> list[Array] | None:
 
 
 @dataclass(eq=False)
-class Band:
+class TaskLosses:
     """The rows of the loss matrix that belong to one task's chunks. Writes wait in memory until `flush`."""
 
     matrix: Folder
@@ -98,16 +98,16 @@ class Band:
 
 @dataclass(frozen=True, eq=False)
 class ChunkLosses:
-    """One chunk's part of a band."""
+    """One chunk's part of its task's losses."""
 
-    band: Band
+    task: TaskLosses
     chunk: int
 
     def write(self, first: int, losses: Array) -> None:
-        self.band.write(self.chunk, first, losses)
+        self.task.write(self.chunk, first, losses)
 
     def read(self, first: int, count: int) -> Array | None:
-        return self.band.read(self.chunk, first, count)
+        return self.task.read(self.chunk, first, count)
 
 
 def commit_matrix(matrix: Folder, bands: Sequence[tuple[int, int]], blocks: Sequence[range]) -> None:

@@ -14,12 +14,10 @@ from typing import Any
 
 from dask_coreset.core.errors import StoreError
 from dask_coreset.store import codec
-from dask_coreset.store.claims import Claim
 from dask_coreset.store.folder import PRIVATE, Folder
-from dask_coreset.store.layout import differences, read_attributes, strict_json, write_attributes
+from dask_coreset.store.lease import Lease
+from dask_coreset.store.manifest import differences, read_manifest, strict_json, write_manifest
 
-KIND = "dask-coreset-stream"
-FORMAT = 2
 PARTS = "parts"
 
 
@@ -28,16 +26,16 @@ def new_key() -> str:
 
 
 class StreamStore:
-    """Claimed for writing until it is closed."""
+    """Leased for writing until it is closed."""
 
     def __init__(self, folder: Folder, identity: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         """A stored stream must have this `identity`, unless it never had a row. A new one gets the `defaults` too."""
         self.folder = folder
         self._parts = folder / PARTS
-        self._read_manifest()  # a folder that is not ours gets no claim written into it
+        read_manifest(folder, "stream")  # a folder that is not ours gets no lease written into it
         with ExitStack() as stack:
-            self._claim = stack.enter_context(Claim.take(folder).kept())
-            manifest = self._read_manifest()
+            self._lease = stack.enter_context(Lease.take(folder).kept())
+            manifest = read_manifest(folder, "stream") or {}
             identity = strict_json(identity)
             stored = manifest.get("identity", {})
             found = list(differences(stored, stored | identity, ""))
@@ -72,7 +70,7 @@ class StreamStore:
 
     def commit(self, state: Any, keys: Iterable[str], has_rows: bool) -> None:
         """Make `state` the last commit, and remove every part but the `keys` that it refers to."""
-        self._claim.check()
+        self._lease.check()
         name = new_key()
         self.put(name, state)
         kept = {name, *keys}
@@ -82,15 +80,4 @@ class StreamStore:
         self._present &= kept
 
     def _write_manifest(self, commit: str | None, has_rows: bool) -> None:
-        attributes = {"identity": self.identity, "commit": commit, "has_rows": has_rows}
-        write_attributes(self.folder, {"kind": KIND, "format": FORMAT, **attributes}, durable=True)
-
-    def _read_manifest(self) -> dict[str, Any]:
-        if not self.folder.names():
-            return {}
-        manifest = read_attributes(self.folder) or {}
-        if manifest.get("kind") != KIND:
-            raise StoreError(f"{self.folder} is not empty and is not the store of a stream; choose a new folder")
-        if manifest["format"] > FORMAT:
-            raise StoreError(f"{self.folder} has format {manifest['format']}, and this release reads {FORMAT}; upgrade")
-        return manifest
+        write_manifest(self.folder, {"identity": self.identity, "commit": commit, "has_rows": has_rows}, "stream")

@@ -17,8 +17,8 @@ from dask_coreset.methods.plan import plan_build
 from dask_coreset.methods.sizing import choose_size
 from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
-from dask_coreset.streaming.guide import class_masses
-from dask_coreset.streaming.moments import Unsolved
+from dask_coreset.streaming.tree.moments import Unsolved
+from dask_coreset.streaming.tree.reference import class_masses
 
 QUICK_POOL_ROWS = 8192
 ROWS_A_PARAMETER = 200

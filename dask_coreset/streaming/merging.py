@@ -15,7 +15,7 @@ from dask_coreset.core.errors import InputError, warn_of_shortfalls
 from dask_coreset.core.randomness import resolve_seed
 from dask_coreset.data import merge_encodings
 from dask_coreset.results import Coreset, load
-from dask_coreset.store.layout import differences
+from dask_coreset.store.manifest import differences
 from dask_coreset.streaming.finishing import finish
 from dask_coreset.streaming.shards import place_shards
 

@@ -14,26 +14,26 @@ from dask_coreset import runtime
 from dask_coreset.core.settings import Settings
 from dask_coreset.data import fit_encoding
 from dask_coreset.problems.base import Objective
-from dask_coreset.streaming.budget import Budget
-from dask_coreset.streaming.buffer import Buffer
-from dask_coreset.streaming.intake import Layout
-from dask_coreset.streaming.reducer import Reducer
-from dask_coreset.streaming.summary import Summary
-from dask_coreset.streaming.timing import Timing
-from dask_coreset.streaming.tree import Shelf, Tree
-from dask_coreset.streaming.workers import Workers
+from dask_coreset.streaming.ingest.buffer import Buffer
+from dask_coreset.streaming.ingest.intake import Layout
+from dask_coreset.streaming.tree.budget import Budget
+from dask_coreset.streaming.tree.nodes import NodeStore, Tree
+from dask_coreset.streaming.tree.reducer import Reducer
+from dask_coreset.streaming.tree.summary import Summary
+from dask_coreset.streaming.tree.timing import Timing
+from dask_coreset.streaming.tree.workers import Workers
 
 
 class State:
     """The caller's thread fills the buffer and another grows the tree, which is read only after `settle`."""
 
-    def __init__(self, objective: Objective, settings: Settings, timing: Timing, shelf: Shelf | None, client: Any):
+    def __init__(self, objective: Objective, settings: Settings, timing: Timing, store: NodeStore | None, client: Any):
         self.objective, self.settings, self.timing = objective, settings, timing
         self.buffer = Buffer()
         self.batches: dict[str, tuple[int, int]] = {}  # by id, where each starts and stops
         self.layout: Layout | None = None  # None, like the tree, while there are no rows
         self.tree: Tree | None = None
-        self._shelf = shelf
+        self._store = store
         self._workers = Workers(client)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class State:
 
     def plant(self, layout: Layout, budget: Budget) -> Tree:
         reducer = Reducer(self.objective, self.settings, self.timing, layout.encoding.spec, budget)
-        self.layout, self.tree = layout, Tree(reducer, self._shelf, self._workers)
+        self.layout, self.tree = layout, Tree(reducer, self._store, self._workers)
         return self.tree
 
     def take(self, length: int, rows: Summary | None, layout: Layout | None) -> None:
@@ -57,7 +57,7 @@ class State:
         if name is not None:
             self.batches[name] = start, stop
         if (
-            self._shelf is not None
+            self._store is not None
             and self.tree
             and (name is not None or stop - start > self.tree.reducer.budget.piece)
         ):

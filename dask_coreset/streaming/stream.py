@@ -18,13 +18,13 @@ from dask_coreset.problems import resolve
 from dask_coreset.results import Coreset
 from dask_coreset.store.folder import Folder
 from dask_coreset.store.stream import StreamStore
+from dask_coreset.streaming.archive import Archive
 from dask_coreset.streaming.finishing import finish
-from dask_coreset.streaming.given import as_batch, batch_name, batches_of, check_replay
-from dask_coreset.streaming.intake import Intake, Layout
-from dask_coreset.streaming.records import Archive
+from dask_coreset.streaming.ingest.batches import as_batch, batch_name, batches_of, check_replay
+from dask_coreset.streaming.ingest.intake import Intake, Layout
 from dask_coreset.streaming.state import State
-from dask_coreset.streaming.summary import Extent
-from dask_coreset.streaming.timing import Timing
+from dask_coreset.streaming.tree.summary import Extent
+from dask_coreset.streaming.tree.timing import Timing
 
 
 class Stream:

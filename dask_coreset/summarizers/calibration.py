@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, weighted_gram
+from dask_coreset.core.linalg import dense, weighted_gram
 
 _EXACT = 1e-12
 _ACCEPTABLE = 1e-8  # when rounding in nearly dependent columns allows no better

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, take_rows
+from dask_coreset.core.linalg import dense, take_rows
 from dask_coreset.summarizers.calibration import Calibration, calibrate
 from dask_coreset.summarizers.caratheodory import caratheodory
 

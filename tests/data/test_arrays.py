@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from dask_coreset import InputError
 from dask_coreset.data import fit_encoding, is_one_shot
-from dask_coreset.data.transformer import with_encoder
+from dask_coreset.results.transformer import with_encoder
 
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.normal(size=(100, 4)), RNG.normal(size=100), RNG.integers(0, 4, 100).astype(float)

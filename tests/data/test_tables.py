@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 
 from dask_coreset import InputError, StoreError
 from dask_coreset.data import merge_encodings, profile_rows, restore_encoding
-from dask_coreset.data.transformer import with_encoder
+from dask_coreset.results.transformer import with_encoder
 
 SMALL = pd.DataFrame(
     {

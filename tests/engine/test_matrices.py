@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dask_coreset.core.matrices import dense, over_rows, row_squares, side_by_side, take_rows, weighted_gram
+from dask_coreset.core.linalg import dense, over_rows, row_squares, side_by_side, take_rows, weighted_gram
 
 
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])

@@ -10,7 +10,6 @@ import zarr
 
 from dask_coreset import runtime
 from dask_coreset.core.errors import InputError, StoreError
-from dask_coreset.store import layout
 from dask_coreset.store.losses import open_loss_matrix
 
 
@@ -146,7 +145,7 @@ def test_a_second_writer_is_refused_while_the_first_runs(toy, store, rerun):
 
 def test_another_releases_memos_are_dropped_and_a_later_format_is_refused(store, rerun, monkeypatch):
     rerun()
-    monkeypatch.setattr(layout, "__version__", "99")
+    monkeypatch.setattr("dask_coreset.store.manifest.__version__", "99")
     assert len(rerun()) == 12
     manifest = json.loads((store / "zarr.json").read_text())
     manifest["attributes"]["format"] = 2

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from dask_coreset.streaming.budget import Budget
+from dask_coreset.streaming.tree.budget import Budget
 
 
 @pytest.fixture

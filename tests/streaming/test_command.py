@@ -15,8 +15,8 @@ from click.testing import CliRunner
 import dask_coreset as dc
 from dask_coreset.cli import main
 from dask_coreset.data import DataSpec
-from dask_coreset.data.records import Records
-from dask_coreset.streaming.feeds import FolderFeed, PipeFeed, Rejects, Screen
+from dask_coreset.streaming.connectors import FolderFeed, PipeFeed, Rejects, Screen
+from dask_coreset.streaming.connectors.records import Records
 
 OPTIONS = ["--problem", "logistic", "--target", "label", "--size", "50", "--store", "store", "-o", "out.parquet"]
 
@@ -67,7 +67,7 @@ def launch():
 def fork():
     """Like `launch`, but the libraries are loaded only once."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["dask_coreset.streaming.feeds"])
+    context.set_forkserver_preload(["dask_coreset.streaming.connectors"])
 
     def fork(source, *more):
         line = ["stream", source, *OPTIONS, "--settle", "0.05", "-q", *more]

@@ -98,7 +98,7 @@ def test_forget_rewrites_only_its_branch(stream, store, labelled, send):
         after = set((store / "parts").iterdir())
 
     assert len(before) > 20
-    assert len(after - before) == 5  # a leaf, its two ancestors, the guide and the commit
+    assert len(after - before) == 5  # a leaf, its two ancestors, the reference and the commit
 
 
 def test_forget_takes_a_batchs_class_and_categories_along(stream, store, frames):

@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Matrix
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import side_by_side
+from dask_coreset.core.linalg import side_by_side
 from dask_coreset.core.weights import weighted_mean
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Batch, Query
-from dask_coreset.core.matrices import row_squares
+from dask_coreset.core.linalg import row_squares
 from dask_coreset.methods.calibrated.pooling import CalibratedPool, Totals, calibrate_pool
 from dask_coreset.methods.calibrated.stopping import RoundResult
 from dask_coreset.methods.sizing import KINK_NOISE

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
-from dask_coreset.core.matrices import side_by_side, take_rows
+from dask_coreset.core.linalg import side_by_side, take_rows
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.methods.calibrated.constraints import Constraints
 from dask_coreset.methods.calibrated.pooling import SCORE_FLOOR

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, row_squares
+from dask_coreset.core.linalg import dense, row_squares
 
 _BLOCK_VALUES = 1 << 19
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
-from dask_coreset.core.matrices import dense
+from dask_coreset.core.linalg import dense
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.clustering.centres import assign, cluster_sums, distances
 from dask_coreset.problems.expansion import Expansion, Measurement, Minimum

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import dense
+from dask_coreset.core.linalg import dense
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.weights import weighted_mean

@@ -16,7 +16,7 @@ from sklearn.cluster import kmeans_plusplus
 
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
-from dask_coreset.core.matrices import dense
+from dask_coreset.core.linalg import dense
 from dask_coreset.core.settings import check_count
 from dask_coreset.problems.base import LOCAL, Traits, finite_losses
 from dask_coreset.problems.clustering.alternating import AlternatingObjective

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import BadRowError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.matrices import dense, side_by_side
+from dask_coreset.core.linalg import dense, side_by_side
 from dask_coreset.core.weights import present
 from dask_coreset.problems.base import Objective, Traits
 from dask_coreset.problems.estimator.fitting import Steps, fit_steps, join_pipeline, split_pipeline, transform

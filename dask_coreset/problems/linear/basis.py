@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import dense, is_scant, row_squares
+from dask_coreset.core.linalg import dense, is_scant, row_squares
 
 # Past this many columns only their scales are evened out, since a full whitening is cubic.
 DENSE_COLUMNS = 1024

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
-from dask_coreset.core.matrices import over_rows
+from dask_coreset.core.linalg import over_rows
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.expansion import Expansion, Measurement
 from dask_coreset.problems.linear.basis import Basis, project

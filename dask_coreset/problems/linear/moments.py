@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch, Query
-from dask_coreset.core.matrices import second_moments
+from dask_coreset.core.linalg import second_moments
 from dask_coreset.problems.expansion import Expansion, Measurement
 from dask_coreset.problems.linear.basis import Basis
 from dask_coreset.problems.linear.form import predict

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.matrices import weighted_gram
+from dask_coreset.core.linalg import weighted_gram
 from dask_coreset.problems.linear.losses import KinkedLoss, Loss, Softmax, Terms
 
 FINAL_WIDTH = 1e-7  # of a kinked loss's smoothing, in its unit

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.core.matrices import row_squares
+from dask_coreset.core.linalg import row_squares
 from dask_coreset.core.weights import rescaled
 from dask_coreset.problems.linear.basis import Basis, project
 from dask_coreset.problems.linear.form import LinearForm, predict

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.core.matrices import dense, is_scant
+from dask_coreset.core.linalg import dense, is_scant
 from dask_coreset.problems.expansion import Measurement, Minimum
 from dask_coreset.problems.linear.basis import Basis
 from dask_coreset.problems.linear.form import predict

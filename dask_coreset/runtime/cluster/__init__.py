@@ -1,1 +1,1 @@
-"""Runs a course from a Dask scheduler. Only this folder imports `distributed`, which is slow to load."""
+"""Runs a job from a Dask scheduler. Only this folder imports `distributed`, which is slow to load."""

@@ -1,4 +1,4 @@
-"""One job on the scheduler: it hands its course's graphs to the workers and waits. It touches no data."""
+"""One job on the scheduler: it hands its planner's graphs to the workers and waits. It touches no data."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from distributed import Client, Future, KilledWorker, Scheduler
 
 from dask_coreset.core.errors import BadRowError, CoresetError, JobError
 from dask_coreset.core.steps import Done
-from dask_coreset.runtime.cluster.workers import Workers, off_loop
-from dask_coreset.runtime.course import Course, Work
+from dask_coreset.runtime.cluster.workers import ClusterBackend, off_loop
+from dask_coreset.runtime.compat import hold_keys, run_on_workers
+from dask_coreset.runtime.graph import Planner, TaskGraph
 from dask_coreset.runtime.job import Status
 from dask_coreset.runtime.tasks import Sealed, locate
-from dask_coreset.store.claims import RENEW_SECONDS
-from dask_coreset.store.layout import disown
+from dask_coreset.store.lease import RENEW_SECONDS
+from dask_coreset.store.manifest import disown
 
 # A scheduler answers nobody while it takes in a graph, so a pass goes to it in slices.
 _SLICE_TASKS = 72
@@ -37,7 +38,7 @@ _UPLOAD_SECONDS = 120
 class Order:
     """What a submitter hands to the scheduler."""
 
-    course: Course
+    planner: Planner
     places: Sealed  # the source without its data, to name the place of a bad row
     inputs: Mapping[Hashable, Any]  # the tasks of a Dask collection
     held: frozenset[Hashable]  # keys that the submitter has put on the cluster, and may now let go of
@@ -49,9 +50,9 @@ def quiet_about_size() -> Any:
 
 
 class Driver:
-    def __init__(self, scheduler: Scheduler, course: Course) -> None:
+    def __init__(self, scheduler: Scheduler, planner: Planner) -> None:
         self.scheduler = scheduler
-        self.course = course
+        self.planner = planner
         self.answer: Sealed | CoresetError | None = None
         self.ended = asyncio.Event()
         self._state = "running"
@@ -59,7 +60,7 @@ class Driver:
 
     @property
     def status(self) -> Status:
-        return Status(self._state, self.course.progress, str(self.answer) if self._state == "failed" else None)
+        return Status(self._state, self.planner.progress, str(self.answer) if self._state == "failed" else None)
 
     async def start(self, order: Order) -> None:
         """Once this returns, the submitter may leave."""
@@ -88,16 +89,16 @@ class Driver:
                 if asyncio.get_running_loop().time() > deadline:
                     raise JobError(f"the input needs the future {key!r}, which this scheduler does not have")
                 await asyncio.sleep(0.01)
-        self.scheduler.client_desires_keys(list(keys), self._client.id)  # type: ignore[arg-type]
+        hold_keys(self.scheduler, keys, self._client)
 
     async def _follow(self, order: Order) -> Sealed:
-        graphs, answer = self.course.graphs(), None
+        graphs, answer = self.planner.graphs(), None
         while True:
             try:
                 work = graphs.send(answer)
             except StopIteration:
-                assert isinstance(self.course.stage, Done)
-                return self.course.stage.result
+                assert isinstance(self.planner.stage, Done)
+                return self.planner.stage.result
             try:
                 answer = await self._compute(work, order.inputs if work.reads else {})
             except BadRowError as error:
@@ -109,10 +110,10 @@ class Driver:
                     "crash or exit there, or the workers may need more memory. Their logs say which"
                 ) from None
 
-    async def _compute(self, work: Work, inputs: Mapping[Hashable, Any]) -> Any:
+    async def _compute(self, work: TaskGraph, inputs: Mapping[Hashable, Any]) -> Any:
         # A collection's tasks may be shared by any of its chunks, so its pass goes in one piece.
-        size = len(work.graph) if inputs else _SLICE_TASKS
-        unsent = iter(work.graph.items())
+        size = len(work.tasks) if inputs else _SLICE_TASKS
+        unsent = iter(work.tasks.items())
         unused: dict[Hashable, Future] = {}  # of tasks that a later slice needs
         running: deque[list[Future]] = deque()
         while graph := dict(itertools.islice(unsent, size)):
@@ -129,20 +130,23 @@ class Driver:
         return await unused[work.answer]
 
     async def _supervise(self) -> None:
-        claim = self.course.setup.claim
+        lease = self.planner.setup.lease
         while not (await asyncio.wait([self._following], timeout=RENEW_SECONDS))[0]:
-            if claim:
-                await self._on_store(claim.renew)
+            if lease:
+                await self._on_store(lease.renew)
         state, self.answer = self._outcome()
         try:
             await self._client.close()  # which releases the job's tasks and data
-            site = Workers(self.course.name)
-            self._cleaning = asyncio.create_task(self._run(self.scheduler.workers, site.clean_up))
+            backend = self.planner.setup.backend
+            assert isinstance(backend, ClusterBackend)
+            self._cleaning = asyncio.create_task(
+                run_on_workers(self.scheduler, self.scheduler.workers, backend.clean_up)
+            )
             await asyncio.wait([self._cleaning], timeout=_PATIENCE_SECONDS)
-            if claim and state == "failed":
-                await self._on_store(partial(disown, claim.store))
-            if claim:
-                await self._on_store(claim.release)
+            if lease and state == "failed":
+                await self._on_store(partial(disown, lease.store))
+            if lease:
+                await self._on_store(lease.release)
         finally:
             self._state = state
             self.ended.set()
@@ -150,7 +154,7 @@ class Driver:
     def _outcome(self) -> tuple[str, Sealed | CoresetError]:
         if self._following.cancelled():
             if self._cancelled:
-                return "cancelled", JobError(f"job {self.course.name} was cancelled")
+                return "cancelled", JobError(f"job {self.planner.name} was cancelled")
             return "failed", JobError("the cluster was restarted, or the job's input was cancelled")
         match self._following.exception():
             case None:
@@ -159,23 +163,19 @@ class Driver:
                 return "failed", copy.copy(error)
             case error:
                 story = "".join(traceback.format_exception(error))
-                return "failed", JobError(f"{self.course.progress.label} failed with {error!r}\n\n{story}")
+                return "failed", JobError(f"{self.planner.progress.label} failed with {error!r}\n\n{story}")
 
     async def _on_store(self, function: Callable[[], None]) -> None:
-        """Keep the claim up to date from a worker, since only workers must see the store. Tasks report its faults."""
+        """Keep the lease up to date from a worker, since only workers must see the store. Tasks report its faults."""
         workers = list(self.scheduler.workers)
         for worker in random.SystemRandom().sample(workers, min(len(workers), 2)):
             with suppress(TimeoutError):
-                if await asyncio.wait_for(self._run([worker], off_loop, function), _PATIENCE_SECONDS):
+                if await asyncio.wait_for(
+                    run_on_workers(self.scheduler, [worker], off_loop, function), _PATIENCE_SECONDS
+                ):
                     return
         with suppress(CoresetError):
             await off_loop(function)
-
-    async def _run(self, workers: Any, function: Any, *arguments: Any) -> bool:
-        """Call a function on these workers, as `Client.run` does. True if it worked on one of them."""
-        message = {"op": "run", "function": Sealed.of(function).content, "args": Sealed.of(arguments).content}
-        answers = await self.scheduler.broadcast(msg=message, workers=list(workers), on_error="ignore")
-        return any(answer["status"] == "OK" for answer in answers.values())
 
 
 async def _settle(futures: list[Future]) -> None:

@@ -30,7 +30,7 @@ class Jobs(SchedulerPlugin):
     def transition(self, key: Hashable, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if finish == "memory":
             for driver in self._running:
-                driver.course.note_finished(key)
+                driver.planner.note_finished(key)
 
     async def before_close(self) -> None:
         await asyncio.gather(*(driver.cancel() for driver in self._running))
@@ -43,9 +43,9 @@ class Jobs(SchedulerPlugin):
             return pickle.dumps(error)
 
     async def submit(self, order: Order) -> None:
-        driver = Driver(self._scheduler, order.course)
+        driver = Driver(self._scheduler, order.planner)
         await driver.start(order)
-        self._jobs[order.course.name] = driver
+        self._jobs[order.planner.name] = driver
         self._running.add(driver)
         driver.supervising.add_done_callback(lambda _: self._running.discard(driver))
 

@@ -1,4 +1,4 @@
-"""The client's side of a job: checks the cluster, opens the store and hands the course to the scheduler."""
+"""The client's side of a job: checks the cluster, opens the store and hands the planner to the scheduler."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from dask_coreset.core.steps import Progress, Step
 from dask_coreset.core.version import __version__
 from dask_coreset.runtime.cluster.driver import Order, quiet_about_size
 from dask_coreset.runtime.cluster.plugin import HANDLER, Jobs
-from dask_coreset.runtime.cluster.workers import Workers, check_version, off_loop
-from dask_coreset.runtime.course import Course
+from dask_coreset.runtime.cluster.workers import ClusterBackend, check_version, off_loop, sklearn_version
+from dask_coreset.runtime.graph import Planner
 from dask_coreset.runtime.groups import Group, group_parts
 from dask_coreset.runtime.job import Job, Status
 from dask_coreset.runtime.tasks import Sealed, Setup, stage_of
-from dask_coreset.store.claims import Claim, Holder
 from dask_coreset.store.folder import Folder
-from dask_coreset.store.layout import disown, open_store
+from dask_coreset.store.lease import Holder, Lease
+from dask_coreset.store.manifest import disown, open_store
 
 # Parts that hold more than this are data, which goes to the workers once and not in every pass.
 _INLINE_BYTES = 64 << 10
@@ -47,14 +47,14 @@ def submit(
     check_workers(client)
     name = uuid.uuid4().hex[:12]
     with ExitStack() as undo:
-        claim = None
+        lease = None
         if store:
-            claim = open_store(store, identity, client.run_on_scheduler(Holder.this_process, name))
-            undo.callback(_quietly, claim.release)
+            lease = open_store(store, identity, client.run_on_scheduler(Holder.this_process, name))
+            undo.callback(_quietly, lease.release)
             undo.callback(_quietly, disown, store)
-            _check_store_is_shared(client, claim)
+            _check_store_is_shared(client, lease)
         try:
-            setup = Setup(Workers(name), Sealed.of(source.reader), claim, Sealed.of(finish))
+            setup = Setup(ClusterBackend(name), Sealed.of(source.reader), lease, Sealed.of(finish))
             stage = stage_of(setup, step)
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(f"the problem cannot be sent to the workers: {error}") from error
@@ -65,7 +65,7 @@ def submit(
             places = Source([replace(part, payload=None) for part in source.parts], source.reader, None)
         held = frozenset(future.key for future in uploads) | _futures_needed(source)
         undo.callback(_quietly, _ask, client, "forget", name)
-        _ask(client, "submit", Order(Course(name, setup, groups, stage), Sealed.of(places), dict(source.graph), held))
+        _ask(client, "submit", Order(Planner(name, setup, groups, stage), Sealed.of(places), dict(source.graph), held))
         undo.pop_all()
     return Job(name, partial(_ask, client))
 
@@ -91,9 +91,14 @@ def list_jobs(client: Client) -> dict[str, Status]:
 
 
 def check_workers(client: Client) -> None:
-    for worker, version in client.run(pkgutil.resolve_name, _VERSION, on_error="return").items():
-        if not isinstance(version, OSError):  # a worker that has just died is no reason to refuse
-            check_version(f"the worker {worker}", version, __version__)
+    """Estimators travel pickled, which scikit-learn supports only within one version."""
+    for package, wanted, call in [
+        ("dask-coreset", __version__, (pkgutil.resolve_name, _VERSION)),
+        ("scikit-learn", sklearn_version(), (sklearn_version,)),
+    ]:
+        for worker, version in client.run(*call, on_error="return").items():
+            if not isinstance(version, OSError):  # a worker that has just died is no reason to refuse
+                check_version(f"the worker {worker}", version, wanted, package)
 
 
 def _prepare_scheduler(client: Client) -> None:
@@ -107,11 +112,11 @@ def _prepare_scheduler(client: Client) -> None:
     client.register_plugin(Jobs())
 
 
-def _check_store_is_shared(client: Client, claim: Claim) -> None:
-    for worker, seen in client.run(off_loop, claim.is_held, on_error="return").items():
+def _check_store_is_shared(client: Client, lease: Lease) -> None:
+    for worker, seen in client.run(off_loop, lease.is_held, on_error="return").items():
         if seen is not True and not isinstance(seen, OSError):
             raise StoreError(
-                f"the worker {worker} cannot see the store {claim.store}{f' ({seen})' if seen else ''}; "
+                f"the worker {worker} cannot see the store {lease.store}{f' ({seen})' if seen else ''}; "
                 "put the store on a shared file system or on S3, or run without one"
             )
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import shutil
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +16,24 @@ from distributed import Worker, get_worker
 
 from dask_coreset.core.errors import JobError
 from dask_coreset.core.version import __version__
+from dask_coreset.runtime.compat import unfinished_keys
 from dask_coreset.runtime.limits import memory_limit
 from dask_coreset.runtime.tasks import unseal
 from dask_coreset.store.folder import Folder
 
 _STOP = "stop"
-_SETTLED = ("memory", "error", "released", "forgotten")
 # By job. Its tasks on one worker share a reader, which remembers how far it has read a compressed file.
 _READERS: dict[str, Any] = {}
+_installed = cache(metadata.version)
 
 
 @dataclass(frozen=True)
-class Workers:
+class ClusterBackend:
     """Each worker has a scratch folder of its own, within the one that Dask removes when the worker is gone."""
 
     job: str
     version: str = __version__  # the submitter's
+    sklearn: str = field(default_factory=lambda: sklearn_version())
     remote = True
 
     def scratch(self) -> Path:
@@ -44,7 +49,9 @@ class Workers:
         return get_worker().memory_manager.memory_limit or memory_limit()
 
     def check_wanted(self) -> None:
-        check_version(f"the worker {get_worker().address}", __version__, self.version)  # it may have joined late
+        worker = f"the worker {get_worker().address}"  # it may have joined late
+        check_version(worker, __version__, self.version)
+        check_version(worker, sklearn_version(), self.sklearn, "scikit-learn")
         if (self._folder(get_worker()) / _STOP).exists():
             raise JobError(f"job {self.job} has ended")
 
@@ -52,7 +59,7 @@ class Workers:
         """Stop the job's tasks on this worker, and remove its scratch folder once they can no longer write to it."""
         folder = self._folder(dask_worker)
         try:
-            while any(self.job in str(key) and t.state not in _SETTLED for key, t in dask_worker.state.tasks.items()):
+            while any(self.job in str(key) for key in unfinished_keys(dask_worker)):
                 (folder / _STOP).mkdir(parents=True, exist_ok=True)
                 await asyncio.sleep(0.05)
         finally:
@@ -68,7 +75,16 @@ async def off_loop(function: Callable[[], Any]) -> Any:
     return await asyncio.to_thread(function)
 
 
-def check_version(process: str, found: str | Exception, wanted: str) -> None:
+def sklearn_version() -> str:
+    """Without the import, which takes seconds that a job on built-in problems may never need."""
+    return getattr(sys.modules.get("sklearn"), "__version__", None) or _installed("scikit-learn")
+
+
+def check_version(process: str, found: str | Exception, wanted: str, package: str = "dask-coreset") -> None:
     if found != wanted:
-        has = f"cannot import dask-coreset ({found})" if isinstance(found, Exception) else f"has version {found}"
-        raise JobError(f"{process} {has}; install dask-coreset=={wanted} there, as on the client")
+        has = (
+            f"cannot import {package} ({found})"
+            if isinstance(found, Exception)
+            else f"has version {found} of {package}"
+        )
+        raise JobError(f"{process} {has}; install {package}=={wanted} there, as on the client")

@@ -1,0 +1,1 @@
+"""The problems that Frank-Wolfe coresets solve, one to a file."""
