@@ -9,6 +9,7 @@ from scipy import sparse
 
 from dask_coreset.core.batch import Array, Matrix
 
+VOID = 1e-9  # relative singular value below which a direction is rounding noise
 _GRAM_ROWS = 2048
 _SPARSE_SHARE = 1 / 7  # of non-zero entries, above which dense products are quicker
 
@@ -69,3 +70,28 @@ def weighted_gram(X: Matrix, weights: Array) -> Array:
         rooted = X[start : start + _GRAM_ROWS] * roots[start : start + _GRAM_ROWS, None]
         gram += np.dot(rooted.T, rooted)
     return gram
+
+
+def whiten(rooted: Array) -> tuple[Array, Array]:
+    """A matrix that gives `rooted` orthonormal columns, and a mask of its directions that are void."""
+    gram = rooted.T @ rooted
+    scale = np.sqrt(gram.diagonal())
+    scale[scale == 0] = 1
+    squares, directions = np.linalg.eigh(gram / np.outer(scale, scale))
+    singular = np.sqrt(np.abs(squares))
+    if squares[0] < 1e-10 * squares[-1]:
+        # The Gram matrix has lost the small directions, which QR keeps.
+        _, singular, rows = np.linalg.svd(np.linalg.qr(rooted / scale, mode="r"))
+        directions, singular = rows.T, np.r_[singular, np.zeros(len(rows) - len(singular))]
+    void = singular <= VOID * singular.max()
+    # A void direction is stretched a little, so that rows elsewhere which do vary in it stand out.
+    return directions / scale[:, None] / np.where(void, 1e-2, singular), void
+
+
+def live_whitening(columns: Array, weights: Array) -> Array:
+    """A matrix that whitens the columns, strongest direction first, without the void ones."""
+    if not columns.any():
+        return np.zeros((columns.shape[1], 0))
+    whitening, void = whiten(columns * np.sqrt(weights / weights.sum())[:, None])
+    whitening = whitening[:, ~void]
+    return whitening[:, np.argsort(np.linalg.norm(whitening, axis=0))]

@@ -138,7 +138,7 @@ class _Comparison:
         # A pool that is corrected by the gradient gives all but the optimum. A black box may be far too slow for it.
         referenced = not traits.black_box and (traits.parameters > 0 or not pool.sampled)
         if referenced:
-            fitted.append(propose(objective, pool, self.expansion, totals, rng, lambda rows, query: True).solution)
+            fitted.append(propose(objective, pool, self.expansion, totals, rng, lambda rows, losses: True).solution)
         scan = replace(scan, queries=(*scan.queries, *fitted))
         passes, notes = 2 if pool.sampled else 1, self._notes(mass, groups[1], referenced)
         finish = partial(self._finish, groups, scan.queries, len(unseen), referenced, count, passes, notes)

@@ -68,6 +68,15 @@ def pool_size(objective: Objective, size: int, rows: int, pool_rows: int | None 
     return rows if rows <= 2 * wanted else wanted  # a pool of all the rows needs no second round
 
 
+def fold_pool_sizes(settings: Settings, parameters: int, splits: int, anchored: bool) -> tuple[int, int]:
+    """Rows in the pools of a split's training and test sides. Pools without anchors make up for them with rows."""
+    # With fewer than 100 rows a parameter, a pool overfits where the data does not, and favours strong penalties.
+    wanted = min(100 * parameters, max(_SPARE_VALUES // max(parameters, 1), 30 * parameters))
+    multiple, scored = (4, 2 * POOL_ROWS) if anchored else (10, 4 * POOL_ROWS)
+    training = max(settings.pool_rows or max(POOL_ROWS // 2, wanted, multiple * settings.size), settings.size)
+    return training, max(scored // splits, 2048, 8 * min(parameters, MAX_COLUMNS), settings.pool_rows or 0)
+
+
 def working_bytes(objective: Objective, size: int, pool: int, nonzeros: float | None = None) -> int:
     """About the most memory that solving on a pool of so many rows and reducing it to `size` takes.
 

@@ -155,7 +155,7 @@ class ChunkLabels:
 
 @dataclass(frozen=True, eq=False)
 class LabelScan:
-    """The survey, and beside it a listing of each chunk."""
+    """The survey, and beside it the labels of each chunk."""
 
     survey: Scan
     classifies: bool

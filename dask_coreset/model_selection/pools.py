@@ -10,16 +10,12 @@ from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk
 from dask_coreset.methods.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrated_rows
+from dask_coreset.methods.sizing import fold_pool_sizes
 from dask_coreset.methods.survey import Survey, View
 from dask_coreset.model_selection.anchors import Pilot, Unanchored
 from dask_coreset.model_selection.folds import Folds
 from dask_coreset.problems.base import Objective
-from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion
-
-TRAINING_ROWS = 16_384
-TEST_ROWS = 65_536  # over all splits
-_ROWS_PER_PARAMETER = 100  # with fewer, a pool overfits where the data does not, and favours strong penalties
-_POOL_VALUES = 1 << 24
+from dask_coreset.problems.expansion import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +62,7 @@ class FoldScan:
     @classmethod
     def plan(cls, found: Survey, folds: Folds, pilot: Pilot, settings: Settings) -> FoldScan:
         parameters = max(objective.traits.parameters for objective in pilot.objectives)
-        wanted = min(_ROWS_PER_PARAMETER * parameters, max(_POOL_VALUES // max(parameters, 1), 30 * parameters))
-        # A pool without anchors makes up for them with rows.
-        multiple, scored = (4, TEST_ROWS) if pilot.solutions else (10, 2 * TEST_ROWS)
-        training = max(settings.pool_rows or max(TRAINING_ROWS, wanted, multiple * settings.size), settings.size)
-        test = max(scored // len(folds.test), 2048, 8 * min(parameters, MAX_COLUMNS), settings.pool_rows or 0)
+        training, test = fold_pool_sizes(settings, parameters, len(folds.test), anchored=bool(pilot.solutions))
         total_weight: float | None = found.facts.total_weight
         if found.present <= 2 * training:
             training, test, total_weight = found.present, found.present, None

@@ -158,14 +158,23 @@ class CalibratedPool:
 
 
 def calibrate_pool(
-    objective: Objective, pool: CalibratedPool, expansion: Expansion, loss: float, totals: Array
+    objective: Objective,
+    pool: CalibratedPool,
+    expansion: Expansion,
+    loss: float,
+    totals: Array,
+    losses: Array | None = None,
 ) -> CalibratedPool:
-    """The pool with weights under which it also has this loss and these totals of the expansion's columns."""
+    """The pool with weights under which it also has this loss and these totals of the expansion's columns.
+
+    `losses` are its own at the expansion's query, if they are at hand.
+    """
     if not pool.sampled:
         return pool
     rows, facts = pool.rows, objective.facts
     columns, masses = expansion.columns(rows), facts.masses_of(rows)
-    constraints = Constraints.of(facts, rows, objective.losses(rows, [expansion.query])[:, 0], columns)
+    losses = objective.losses(rows, [expansion.query])[:, 0] if losses is None else losses
+    constraints = Constraints.of(facts, rows, losses, columns)
     weights, targets = rows.weights / masses.sum(), constraints.targets(masses, loss, totals) / masses.sum()
     freedom = np.square(weights) * (pool.absences + 0.01)
     freedom /= freedom.sum()

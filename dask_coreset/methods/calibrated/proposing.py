@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_coreset.core.batch import Batch, Query
+from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.linalg import row_squares
 from dask_coreset.methods.calibrated.pooling import CalibratedPool, Totals, calibrate_pool
 from dask_coreset.methods.calibrated.stopping import RoundResult
@@ -35,17 +35,18 @@ def propose(
     expansion: Expansion,
     totals: Totals,
     rng: np.random.Generator,
-    searches: Callable[[Batch, Query], bool],
+    searches: Callable[[Batch, Array], bool],
 ) -> Proposal:
-    """`searches` says whether the pool should be searched for another optimum than that near the query."""
+    """`searches` says whether the pool should be searched for another optimum, given its losses at the query."""
     query = expansion.query
     measured = totals.loss + objective.penalty(query)
+    losses = objective.losses(pool.rows, [query])[:, 0]
     minimum = expansion.minimize(pool.rows, pool.variances, totals.loss, totals.columns) if pool.sampled else None
     if minimum is not None:
         solution = minimum.expansion.query
         predicted = minimum.loss + objective.penalty(solution)
         error = minimum.error / excess_unit(objective, predicted)
-        if not objective.traits.convex and searches(pool.rows, solution):
+        if not objective.traits.convex and searches(pool.rows, losses):
             # The totals say nothing of another optimum, which is therefore as uncertain as it looks better.
             other = search(objective, pool.rows, rng, solution)
             gain = objective.value(pool.rows, solution) - objective.value(pool.rows, other)
@@ -53,20 +54,19 @@ def propose(
                 error += gain / excess_unit(objective, predicted)
                 return Proposal(other, RoundResult(measured, min(predicted - gain, measured), error), pool, None)
         return Proposal(solution, RoundResult(measured, min(predicted, measured), error), pool, minimum)
-    pool = calibrate_pool(objective, pool, expansion, totals.loss, totals.columns)
+    pool = calibrate_pool(objective, pool, expansion, totals.loss, totals.columns, losses)
     rows = pool.rows
-    solution = search(objective, rows, rng, query) if searches(rows, query) else objective.solve(rows, rng, query)
+    solution = search(objective, rows, rng, query) if searches(rows, losses) else objective.solve(rows, rng, query)
     after = objective.value(rows, solution)
-    gain = objective.value(rows, query) - after
+    gain = float(rows.weights @ losses) + objective.penalty(query) - after
     # A pool that has the loss of all the rows predicts it without the rounding of a difference.
     predicted = after if pool.met else measured - gain
     estimate = _expected_excess(objective, expansion, pool, solution, gain, predicted)
     return Proposal(solution, RoundResult(measured, min(predicted, measured), *estimate), pool, None)
 
 
-def has_outliers(objective: Objective, pool: Batch, query: Query) -> bool:
+def has_outliers(objective: Objective, pool: Batch, losses: Array) -> bool:
     """Whether rows too rare for the survey's sample have enough of the loss to make another optimum the best."""
-    losses = objective.losses(pool, [query])[:, 0]
     cut = np.quantile(losses, 1 - _RARE, weights=pool.weights, method="inverted_cdf")
     beyond = float(pool.weights @ np.maximum(losses - cut, 0))
     return beyond > 10 * SEARCH_RESOLUTION * excess_unit(objective, float(pool.weights @ losses))

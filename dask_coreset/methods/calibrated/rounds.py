@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from dask_coreset.core.batch import Batch, Query
+from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Pass, Round, Step
@@ -76,8 +76,8 @@ class _Run:
             return run.next_pass(rows, (best + expansion.query) / 2)
         return run.next_pass(rows, proposal.solution)
 
-    def _searches(self, pool: Batch, query: Query) -> bool:
-        return len(self.queries) == 1 and (not self.searches_first or has_outliers(self.objective, pool, query))
+    def _searches(self, pool: Batch, losses: Array) -> bool:
+        return len(self.queries) == 1 and (not self.searches_first or has_outliers(self.objective, pool, losses))
 
     def _policy(self, dispersion: float | None) -> Policy:
         settings, traits = self.settings, self.objective.traits

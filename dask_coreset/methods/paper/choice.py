@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_coreset.core.batch import Array, Batch
+from dask_coreset.core.linalg import live_whitening
 from dask_coreset.methods.categories import cover_categories
 from dask_coreset.problems.base import Objective
 from dask_coreset.summarizers.classes import reduce_classes
@@ -66,20 +67,11 @@ class Chooser:
         matrix, strata = source.losses[free], self.objective.facts.strata(rows)[free]
         matrix /= source.scales
         if method in ("median_of_means", "sensitivity"):
-            matrix = _whiten(matrix, rows.weights[free])
+            # Losses at nearby queries are nearly collinear. What sets the solution is their small differences, to which
+            # plain distances between rows are blind.
+            matrix -= np.average(matrix, axis=0, weights=rows.weights[free])
+            matrix = matrix @ live_whitening(matrix, rows.weights[free])
         kept, kept_weights = reduce_classes(method, matrix, rows.weights[free], strata, size - int(pinned.sum()), rng)
         weights = np.where(pinned, rows.weights, 0.0)
         weights[free[kept]] = kept_weights
         return LossRows(rows.with_weights(weights), source.losses).take(np.flatnonzero(weights))
-
-
-def _whiten(matrix: Array, weights: Array) -> Array:
-    """Uncorrelated combinations of the columns, of equal spread.
-
-    Losses at nearby queries are nearly collinear. What sets the solution is their small differences, to which plain
-    distances between rows are blind.
-    """
-    centred = matrix - np.average(matrix, axis=0, weights=weights)
-    spreads, axes = np.linalg.eigh((centred.T * weights) @ centred)
-    live = spreads > 1e-10 * spreads[-1]
-    return centred @ (axes[:, live] / np.sqrt(spreads[live]))

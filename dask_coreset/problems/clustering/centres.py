@@ -55,7 +55,15 @@ def cluster_sums(X: Matrix, labels: Array, weights: Array, clusters: int) -> tup
     return np.bincount(places, values, runs * clusters)[:, None], dense(members @ X)
 
 
-def seed_runs(X: Matrix, weights: Array, clusters: int, runs: int, rng: np.random.Generator) -> Array:
+def cluster_means(X: Matrix, labels: Array, weights: Array, centres: Array) -> Array:
+    """Like `cluster_sums`, for stacked `centres`. A cluster that falls empty keeps its centre."""
+    masses, sums = cluster_sums(X, labels, weights, len(centres) // labels.shape[1])
+    return np.where(masses > 0, sums / np.maximum(masses, 1e-300), centres)
+
+
+def seed_runs(
+    X: Matrix, weights: Array, clusters: int, runs: int, rng: np.random.Generator, squared: bool = True
+) -> Array:
     """Runs x clusters x columns by greedy k-means++: each centre is the best of a few draws."""
     tries, each = 2 + int(np.log(clusters)), np.arange(runs)
     nearest, chosen = np.full((runs, X.shape[0]), np.inf), np.empty((runs, clusters, X.shape[1]))
@@ -65,7 +73,7 @@ def seed_runs(X: Matrix, weights: Array, clusters: int, runs: int, rng: np.rando
         drawn = dense(X[np.concatenate([np.searchsorted(*pair) for pair in zip(cumulative, draws, strict=True)])])
         offsets, squares = distances(X, drawn)
         offsets += squares
-        trials = offsets.reshape(runs, -1, X.shape[0])
+        trials = (offsets if squared else np.sqrt(np.maximum(offsets, 0))).reshape(runs, -1, X.shape[0])
         best = (np.minimum(trials, nearest[:, None], out=trials) @ weights).argmin(axis=1)
         nearest, chosen[:, cluster] = trials[each, best], drawn.reshape(runs, -1, X.shape[1])[each, best]
     return chosen
@@ -99,7 +107,7 @@ def breathe(X: Matrix, weights: Array, centres: Array, rng: np.random.Generator)
 def lloyd_runs(X: Matrix, weights: Array, centres: Array, steps: int) -> tuple[Array, Array]:
     """Lloyd's steps on runs x clusters x columns, and each run's cost before its last step.
 
-    `weights` is runs x rows, or one row for all. A cluster that falls empty keeps its centre.
+    `weights` is runs x rows, or one row for all.
     """
     centres, (runs, clusters, width) = centres.copy(), centres.shape
     weights = np.broadcast_to(weights, (runs, X.shape[0]))
@@ -108,8 +116,7 @@ def lloyd_runs(X: Matrix, weights: Array, centres: Array, steps: int) -> tuple[A
         current = centres[moving].reshape(-1, width)
         lengths, labels = assign(X, centres[moving])
         costs[moving] = np.einsum("rn,rn->r", lengths, weights[moving])
-        masses, sums = cluster_sums(X, labels.T, weights[moving].T, clusters)
-        moved = np.where(masses > 0, sums / np.maximum(masses, 1e-300), current)
+        moved = cluster_means(X, labels.T, weights[moving].T, current)
         centres[moving] = moved.reshape(-1, clusters, width)
         moving = moving[(moved != current).reshape(len(moving), -1).any(axis=1)]
         if not len(moving):

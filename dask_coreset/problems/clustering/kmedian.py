@@ -15,13 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
-from dask_coreset.core.linalg import dense
 from dask_coreset.core.randomness import keyed_rng, resolve_seed
 from dask_coreset.core.settings import check_count
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.base import Traits
 from dask_coreset.problems.clustering.alternating import AlternatingObjective
-from dask_coreset.problems.clustering.centres import assign, cluster_sums
+from dask_coreset.problems.clustering.centres import assign, cluster_means, lloyd_runs, seed_runs
 from dask_coreset.problems.clustering.gradient import ClusterExpansion
 from dask_coreset.problems.clustering.kmeans import KMeansObjective
 from dask_coreset.problems.expansion import Expansion, column_budget
@@ -81,17 +80,9 @@ class KMedianObjective(AlternatingObjective):
         return np.sqrt(self._squared.losses(batch, queries))
 
     def seed(self, batch: Batch, rng: np.random.Generator) -> Query:
-        """Rows drawn in turn, by their distance from those before; the best of a few draws each time."""
-        nearest = np.full(len(batch), np.inf)
-        centres: list[Array] = []
-        for _ in range(self.traits.least_size):
-            cumulative = (batch.weights * (np.maximum(nearest, 1e-100) if centres else 1.0)).cumsum()
-            drawn = dense(batch.X[np.searchsorted(cumulative, (1 - rng.random(4)) * cumulative[-1])])
-            trials = np.minimum(self.losses(batch, list(drawn[:, None])).T, nearest)
-            best = int(np.argmin(trials @ batch.weights))
-            nearest, centres = trials[best], [*centres, drawn[best]]
         # A step of k-means moves the centres off the rows, where Weiszfeld's steps are slowest.
-        return _averages(batch, assign(batch.X, np.array(centres))[1], batch.weights, np.array(centres))
+        centres = seed_runs(batch.X, batch.weights, self.traits.least_size, 1, rng, squared=False)
+        return lloyd_runs(batch.X, batch.weights, centres, 1)[0][0]
 
     def assign(self, batch: Batch, query: Query) -> Array:
         return assign(batch.X, query)[1]
@@ -103,7 +94,7 @@ class KMedianObjective(AlternatingObjective):
         """One of Weiszfeld's steps towards each cluster's geometric median."""
         lengths, labels = DirectionExpansion.assign(batch.X, query)
         pulls = batch.weights / (lengths + _SOFTNESS * weighted_mean(lengths, batch.weights))
-        return float(batch.weights @ lengths), _averages(batch, labels, pulls, query)
+        return float(batch.weights @ lengths), cluster_means(batch.X, labels[:, None], pulls[:, None], query)
 
     def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
         return DirectionExpansion.fit(batch, query, column_budget(self.traits.parameters, size, full))
@@ -131,9 +122,3 @@ class DirectionExpansion(ClusterExpansion):
 
     def clearances(self, batch: Batch) -> Array | None:
         return None  # a k-median coreset is never solved afresh, so no row needs to be avoided
-
-
-def _averages(batch: Batch, labels: Array, weights: Array, centres: Array) -> Array:
-    """Each cluster's weighted mean. An empty cluster keeps its centre."""
-    masses, sums = cluster_sums(batch.X, labels[:, None], weights[:, None], len(centres))
-    return np.where(masses > 0, sums / np.maximum(masses, 1e-300), centres)

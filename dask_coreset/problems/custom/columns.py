@@ -12,7 +12,6 @@ from scipy import sparse
 from dask_coreset.core.batch import Array, Batch, Matrix, Query
 from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.expansion import Expansion, Measurement
-from dask_coreset.problems.linear.basis import whiten
 
 MAX_LABELS = 32
 # Shares of the score: the gradient's norm, its square, the loss, the rarity of the row's label, and that of its values.
@@ -100,12 +99,3 @@ class ColumnExpansion(Expansion):
 
 def _squared_offsets(X: Matrix, centre: Array) -> Matrix:
     return X * X if sparse.issparse(X) else np.square(X - centre)
-
-
-def leading_directions(columns: Array, weights: Array) -> Array:
-    """A matrix that whitens the columns, strongest direction first, without the void ones."""
-    if not columns.any():
-        return np.zeros((columns.shape[1], 0))
-    whitening, void = whiten(columns * np.sqrt(weights / weights.sum())[:, None])
-    whitening = whitening[:, ~void]
-    return whitening[:, np.argsort(np.linalg.norm(whitening, axis=0))]

@@ -12,11 +12,12 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
+from dask_coreset.core.linalg import live_whitening
 from dask_coreset.core.weights import present, subsample
 from dask_coreset.problems.base import KINKED, Objective, Tolerance, Traits, finite_losses
 from dask_coreset.problems.custom.calls import Calls, penalty_of
 from dask_coreset.problems.custom.checks import check_problem, is_flat
-from dask_coreset.problems.custom.columns import ColumnExpansion, Labels, leading_directions
+from dask_coreset.problems.custom.columns import ColumnExpansion, Labels
 from dask_coreset.problems.custom.descent import descend
 from dask_coreset.problems.custom.layout import flatten, unflatten
 from dask_coreset.problems.custom.problem import MAX_PARAMETERS, Problem
@@ -132,7 +133,7 @@ class ProblemObjective(Objective):
                 batch, [self.solve(self.subsample(batch, _SAMPLE_ROWS, rng), rng) for _ in range(count)]
             )
             raw = partial(self._loss_changes, others)
-            return fit(raw, leading_directions(raw(batch, query), batch.weights), partial=False)
+            return fit(raw, live_whitening(raw(batch, query), batch.weights), partial=False)
         kept = column_budget(frame.shape[1], size, full)
         unit = Surface(self.calls(batch), query).unit(self._point(query))
         return fit(partial(self._slopes, frame[:, :kept]), np.eye(kept) / unit, partial=kept < frame.shape[1])

@@ -8,11 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.linalg import dense, is_scant, row_squares
+from dask_coreset.core.linalg import VOID, dense, is_scant, row_squares, whiten
 
 # Past this many columns only their scales are evened out, since a full whitening is cubic.
 DENSE_COLUMNS = 1024
-_VOID = 1e-9  # relative singular value below which a direction is rounding noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +66,7 @@ class Basis:
         centred = project(X, centring)
         ridge = ridge[: width + intercept]
         spread = share @ (centred * centred) + ridge
-        void = spread <= np.square(_VOID * np.r_[centre, 0.0][: len(spread)])
+        void = spread <= np.square(VOID * np.r_[centre, 0.0][: len(spread)])
         spread[void] = 1
         order = np.lexsort((ridge / spread, void))
         transform = sparse.csc_array(centring @ sparse.diags_array(spread**-0.5))[:, order]
@@ -111,22 +110,6 @@ def project(X: Matrix, transform: Matrix) -> Matrix:
     projected = np.asfortranarray(X @ transform[:-1]).T if sparse.issparse(X) else transform[:-1].T @ X.T
     projected += transform[-1][:, None]
     return projected.T
-
-
-def whiten(rooted: Array) -> tuple[Array, Array]:
-    """A matrix that gives `rooted` orthonormal columns, and a mask of its directions that are void."""
-    gram = rooted.T @ rooted
-    scale = np.sqrt(gram.diagonal())
-    scale[scale == 0] = 1
-    squares, directions = np.linalg.eigh(gram / np.outer(scale, scale))
-    singular = np.sqrt(np.abs(squares))
-    if squares[0] < 1e-10 * squares[-1]:
-        # The Gram matrix has lost the small directions, which QR keeps.
-        _, singular, rows = np.linalg.svd(np.linalg.qr(rooted / scale, mode="r"))
-        directions, singular = rows.T, np.r_[singular, np.zeros(len(rows) - len(singular))]
-    void = singular <= _VOID * singular.max()
-    # A void direction is stretched a little, so that rows elsewhere which do vary in it stand out.
-    return directions / scale[:, None] / np.where(void, 1e-2, singular), void
 
 
 def _centre(X: Array, share: Array) -> Array:

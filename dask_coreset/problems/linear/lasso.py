@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dask_coreset.core.batch import Array
-from dask_coreset.problems.linear.newton import MAX_STEPS, Fit, positive_inverse
+from dask_coreset.problems.linear.losses import Terms
+from dask_coreset.problems.linear.newton import Fit, positive_inverse
 
 _FIRST_COLUMNS = 64
 
@@ -18,55 +19,26 @@ class LassoFit(Fit):
 
     lasso: Array = field(default_factory=lambda: np.zeros(0))
 
-    def objective(self, point: Array) -> float:
-        return super().objective(point) + self._norm(point)
+    def _penalty(self, point: Array) -> float:
+        return super()._penalty(point) + float((self.lasso * np.abs(point)).sum())
 
-    def descend(self, point: Array, width: float, tolerance: float) -> Array:
-        z = self._predict(point)
-        smooth, terms = self._evaluate(point, z, width)
-        value = smooth + self._norm(point)
-        negligible = 1e-24 * value
-        for _ in range(MAX_STEPS):
-            gradient = self._gradient(point, terms)
-            columns, whole = self._working_set(point, gradient)
-            if not len(columns):
-                break
+    def _direction(self, point: Array, terms: Terms, value: float) -> tuple[Array, float, bool]:
+        gradient, goal = self._gradient(point, terms), point.copy()
+        columns, whole = self._working_set(point, gradient)
+        if len(columns):
             part = self if len(columns) == point.shape[1] else replace(self, design=self.design[:, columns])
             hessian = part._hessian(terms, len(point) * len(columns))[0]
             if self.correction and self.correction.hessian is not None:
                 own = (np.arange(len(point))[:, None] * point.shape[1] + columns).ravel()
                 hessian += self.correction.hessian[np.ix_(own, own)]
-            ridge = (
-                np.tile(self.ridge[columns], len(point)) + self._damping(gradient) + 1e-13 * np.abs(hessian.diagonal())
+            ridge = np.tile(self.ridge[columns], len(point)) + self._damping(gradient)
+            hessian += np.diag(ridge + 1e-13 * np.abs(hessian.diagonal()))
+            slope, lasso = gradient[:, columns].ravel(), np.tile(self.lasso[columns], len(point))
+            goal[:, columns] = _minimize_quadratic(hessian, slope, lasso, point[:, columns].ravel()).reshape(
+                len(point), -1
             )
-            goal = point.copy()
-            goal[:, columns] = _minimize_quadratic(
-                hessian + np.diag(ridge),
-                gradient[:, columns].ravel(),
-                np.tile(self.lasso[columns], len(point)),
-                point[:, columns].ravel(),
-            ).reshape(len(point), -1)
-            step = goal - point
-            decrease = -float(np.vdot(gradient, step) + (self.lasso * (np.abs(goal) - np.abs(point))).sum())
-            if not decrease > negligible:
-                break
-            change, length = self._predict(step), 1.0
-            while True:
-                trial, trial_z = (1 - length) * point + length * goal, z + length * change
-                smooth, terms = self._evaluate(trial, trial_z, width)
-                gain = value - smooth - self._norm(trial)
-                if gain >= 0.01 * length * decrease - 1e-15 * abs(value):
-                    break
-                length = self._shorten(length, decrease, gain)
-                if length < 1e-18:
-                    return point
-            point, z, value = trial, trial_z, value - gain
-            if gain <= 0 or value <= negligible or (whole and decrease <= max(tolerance, 1e-14) * abs(value)):
-                break
-        return point
-
-    def _norm(self, point: Array) -> float:
-        return float((self.lasso * np.abs(point)).sum())
+        decrease = np.vdot(gradient, point - goal) + (self.lasso * (np.abs(point) - np.abs(goal))).sum()
+        return goal - point, float(decrease), whole
 
     def _working_set(self, point: Array, gradient: Array) -> tuple[Array, bool]:
         """The columns in use and those that most want to be, and whether that is all that want to."""

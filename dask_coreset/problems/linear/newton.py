@@ -19,7 +19,7 @@ DIRECT_PARAMETERS = 1100  # past this, steps come from conjugate gradients and n
 _HESSIAN_WORK = 4e8  # rows x parameters^2 past which the Hessian comes from a sample, and only preconditions
 _BLOCK_USES = 5
 _PAIRED_CLASSES = 4  # up to so many, a product for each pair of classes is quicker than one for all
-MAX_STEPS = 200
+_MAX_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,23 +71,21 @@ class Fit:
 
     def objective(self, point: Array) -> float:
         values = self.loss.value(self._predict(point), self.y)
-        return float((values @ self.weights[0]).sum() + 0.5 * (self.ridge * point * point).sum())
+        return float((values @ self.weights[0]).sum()) + self._penalty(point)
 
     def descend(self, point: Array, width: float, tolerance: float) -> Array:
         """Newton steps on the loss smoothed over `width`, until one gains less than `tolerance` of the value."""
         z = self._predict(point)
         value, terms = self._evaluate(point, z, width)
         negligible = 1e-24 * value
-        for _ in range(MAX_STEPS):
-            gradient = self._gradient(point, terms)
-            step = self._step(terms, gradient, value)
-            decrease = float(np.vdot(gradient, step))
+        for _ in range(_MAX_STEPS):
+            step, decrease, final = self._direction(point, terms, value)
             if not decrease > negligible:
                 break
             change = self._predict(step)
             length = 1.0
             while True:
-                trial, trial_z = point - length * step, z - length * change
+                trial, trial_z = point + length * step, z + length * change
                 trial_value, trial_terms = self._evaluate(trial, trial_z, width)
                 # The last term lets through a final step whose gain is below the value's rounding.
                 if trial_value <= value - 0.01 * length * decrease + 1e-15 * abs(value):
@@ -99,9 +97,18 @@ class Fit:
             point, z, value, terms = trial, trial_z, trial_value, trial_terms
             # A full step on a smooth loss squares the error, so the step that would confirm it can be skipped.
             enough = tolerance if width or length < 1 else max(tolerance, 1e-10)
-            if decrease <= enough * abs(value) or gain <= 0 or value <= negligible:
+            if (final and decrease <= enough * abs(value)) or gain <= 0 or value <= negligible:
                 break
         return point
+
+    def _direction(self, point: Array, terms: Terms, value: float) -> tuple[Array, float, bool]:
+        """A step, the gain that its slope promises, and whether a small promise means that the minimum is reached."""
+        gradient = self._gradient(point, terms)
+        step = self._step(terms, gradient, value)
+        return -step, float(np.vdot(gradient, step)), True
+
+    def _penalty(self, point: Array) -> float:
+        return 0.5 * float((self.ridge * point * point).sum())
 
     def influences(self, point: Array, width: float, gradient: Array) -> Array:
         """How a function with this `gradient` at the minimizer `point` changes with each row's log weight."""
@@ -122,7 +129,7 @@ class Fit:
     def _evaluate(self, point: Array, z: Array, width: float) -> tuple[float, Terms]:
         with np.errstate(over="ignore", invalid="ignore"):  # an overlong trial step is simply rejected
             terms = self.loss.terms(z, self.y, width)
-            value = float((terms.value @ self.weights[0]).sum() + 0.5 * (self.ridge * point * point).sum())
+            value = float((terms.value @ self.weights[0]).sum()) + self._penalty(point)
             return value + (self.correction.value(point) if self.correction else 0.0), terms
 
     def _gradient(self, point: Array, terms: Terms) -> Array:
