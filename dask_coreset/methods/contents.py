@@ -64,6 +64,7 @@ def conclude(
     **findings: Any,
 ) -> Done:
     """The last step of a method that chose the prepared `rows`, and found that the prepared `worst` add most loss."""
+    history = tuple(replace(line, passes=line.passes + survey.passes - 1) for line in history)
     contents = Contents(
         _as_input_rows(survey, rows),
         objective,
@@ -71,9 +72,9 @@ def conclude(
         settings,
         solution,
         tuple(queries),
-        tuple(history),
+        history,
         int(survey.chunk_rows.sum()),
-        history[-1].passes + survey.passes - 1,
+        history[-1].passes,
         worst_rows=None if worst is None else _as_input_rows(survey, worst),
         chunk_rows=survey.chunk_rows,
         **findings,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
@@ -11,27 +12,34 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Step
 from dask_coreset.data import DataSource
 from dask_coreset.methods.calibrated import rounds as calibrated
+from dask_coreset.methods.calibrated.pooling import Totals
 from dask_coreset.methods.labels import too_many_classes
 from dask_coreset.methods.paper import passes as paper
+from dask_coreset.methods.preview import can_preview, preview
 from dask_coreset.methods.sampled import rounds as sampled
 from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE, choose_size, sample_size
-from dask_coreset.methods.survey import Survey, survey
+from dask_coreset.methods.survey import Survey, SurveyScan, survey
 from dask_coreset.problems.base import Objective
+from dask_coreset.problems.expansion import Expansion
 
 
 def plan_build(source: DataSource, objective: Objective, settings: Settings) -> Step:
     """Steps that end in `Done(Contents)`."""
-    return survey(
-        source,
-        partial(begin, objective, settings),
-        classifies=objective.classifies,
-        sample_rows=sample_size(objective, settings, *_extent(source)),
-        seed=settings.seed,
-    )
+    then, rows = partial(begin, objective, settings), sample_size(objective, settings, *_extent(source))
+    first = survey(source, then, classifies=objective.classifies, sample_rows=rows, seed=settings.seed)
+    if settings.method == "calibrated" and can_preview(source, objective):
+        return preview(source, cast(SurveyScan, first.scan), then)
+    return first
 
 
-def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch) -> Step:
-    """The method's first step, once the data is surveyed."""
+def begin(
+    objective: Objective,
+    settings: Settings,
+    found: Survey,
+    sample: Batch,
+    first_round: tuple[Expansion, Totals] | None = None,
+) -> Step:
+    """The method's first step once the data is surveyed, or its next if that pass was also its `first_round`."""
     classes, facts = found.facts.classes, found.facts
     if classes is not None and classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > _room(settings):
         raise too_many_classes(f"{len(classes):,} distinct values with fractions")
@@ -48,7 +56,7 @@ def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch
         return paper.start(found, sample, objective, settings)
     if objective.traits.black_box:
         return sampled.start(found, sample, objective, settings)
-    return calibrated.start(found, sample, objective, settings, may_grow)
+    return calibrated.start(found, sample, objective, settings, may_grow, first_round)
 
 
 def _room(settings: Settings) -> int:

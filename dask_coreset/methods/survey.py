@@ -71,7 +71,7 @@ class Survey:
     facts: Facts
     chunk_rows: Array  # rows in each chunk, absent ones included
     present: int  # rows of positive weight
-    passes: int = 1
+    passes: int = 1  # that it took by itself; 0 if it shared one with the first round
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,19 +140,28 @@ def survey(
 ) -> Pass:
     """The survey pass. `then` gets its findings and a prepared, weighted sample that holds every class."""
     scan = SurveyScan(source.spec, source.encoding, classifies, sample_rows, seed, source.rows)
-    return Pass("survey", scan, partial(_conclude, scan, source.no_rows, then))
+    return survey_pass(scan, source.no_rows, then)
+
+
+def survey_pass(scan: SurveyScan, no_rows: str, then: Callable[[Survey, Batch], Step]) -> Pass:
+    return Pass("survey of categories" if scan.as_words else "survey", scan, partial(_conclude, scan, no_rows, then))
 
 
 def _conclude(scan: SurveyScan, no_rows: str, then: Callable[[Survey, Batch], Step], census: Census) -> Step:
-    if not census.present:
-        raise InputError(no_rows if census.chunk_rows.sum() else "the input has no rows")
     try:
-        encoding = scan.encoding or fit_encoding(scan.spec, census.profile)
+        found, sample = findings(scan, no_rows, census)
     except StrayWordError as error:
         if scan.as_words or not error.uncounted:
             raise
-        scan = replace(scan, as_words=error.uncounted)
-        return Pass("survey of categories", scan, partial(_conclude, scan, no_rows, then))
+        return survey_pass(replace(scan, as_words=error.uncounted), no_rows, then)
+    return then(found, sample)
+
+
+def findings(scan: SurveyScan, no_rows: str, census: Census) -> tuple[Survey, Batch]:
+    """What a census says, and its sample. `no_rows` is the cause to name if none of the rows counts."""
+    if not census.present:
+        raise InputError(no_rows if census.chunk_rows.sum() else "the input has no rows")
+    encoding = scan.encoding or fit_encoding(scan.spec, census.profile)
     classes, (masses, counts) = census.classes, census.sizes.T.copy()
     if census.classes is not None:
         (classes, masses), (_, counts) = (settle_classes(encoding, census.classes, each) for each in (masses, counts))
@@ -160,4 +169,4 @@ def _conclude(scan: SurveyScan, no_rows: str, then: Callable[[Survey, Batch], St
     view, facts = View(encoding, classes), Facts(encoding.width, masses, classes, None if scan.encoding else counts)
     found = Survey(view, facts, census.chunk_rows, census.present, 2 if scan.as_words else 1)
     sample = view.prepare(census.pool.weighted())
-    return then(found, sample if len(sample) == census.present else facts.rescale(sample, masses))
+    return found, sample if len(sample) == census.present else facts.rescale(sample, masses)

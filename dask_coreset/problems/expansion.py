@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Expansion(ABC):
         They are whitened: a column that matters has a weighted mean square near 1, and a void one stays near 0.
         """
 
-    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
+    def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
         """The minimum that follows from a pass's exact totals and its pool, whose weights have these variances.
 
         None leaves it to a solve on the pool, once that is calibrated to the totals.

@@ -128,7 +128,7 @@ class SubspaceObjective(EstimatorObjective):
             complete=complete,
             partial=len(kept) < needed.sum() or len(axes) < width,
             left_out=floored[count:] if last == width and np.array_equal(query, np.r_[axes[:count], [mean]]) else None,
-            exact=(self, size) if exact else None,
+            exact_for=size if exact else None,
         )
 
     def neighbours(self, batch: Batch, query: Query, count: int, rng: np.random.Generator) -> list[Query]:
@@ -174,7 +174,7 @@ class PairExpansion(Expansion):
     complete: bool
     partial: bool
     left_out: Array | None = None  # the variances along the axes past the components, if these span all the rest
-    exact: tuple[SubspaceObjective, int] | None = None  # given the objective and the size, the totals are all moments
+    exact_for: int | None = None  # given a coreset's size, the totals are all the moments, however few it can match
 
     def _variables(self, X: Matrix) -> Array:
         probes = np.c_[np.r_[np.zeros(len(self.mean)), 1.0], np.c_[self.axes, -self.axes @ self.mean].T]
@@ -187,9 +187,9 @@ class PairExpansion(Expansion):
             losses = _project(X, self.query[:-1], self.query[-1])[1]
         else:
             losses = self.left_out @ np.square(variables[count:])
-        leading = variables if self.complete or self.exact else variables[:count]
+        leading = variables if self.complete or self.exact_for else variables[:count]
         scores = (0.7 / len(leading)) * np.einsum("kn,kn->n", leading, leading) + (0.3 / self.mean_loss) * losses
-        if self.exact:
+        if self.exact_for:
             return Measurement(losses, scores, second_moments(variables, batch.weights).ravel())
         if self.complete:
             moments = second_moments(variables, batch.weights)
@@ -201,11 +201,11 @@ class PairExpansion(Expansion):
         variables = self._variables(batch.X.astype(np.float64, copy=False))
         return (variables[self.first] * variables[self.second]).T
 
-    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
+    def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
         """Exactly, on two made-up rows for each axis that have the mean and the covariance of all the rows."""
-        if self.exact is None:
+        if self.exact_for is None:
             return None
-        (objective, size), width, rng = self.exact, len(self.mean), np.random.default_rng(0)
+        size, width, rng = self.exact_for, len(self.mean), np.random.default_rng(0)
         moments = totals.reshape(width + 1, -1) / totals[0]
         covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
         scales = np.sqrt(np.maximum(covariance.diagonal(), 1e-200))

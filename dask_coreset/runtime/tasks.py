@@ -107,7 +107,7 @@ def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage |
         finish: Callable[[Any], Any] | None = unseal(setup.finish)
         return Done(setup.ship(finish(step.result) if finish else step.result))
     number, blocks = (previous.number + 1, previous.blocks) if previous else (0, ())
-    if step.columns:
+    if step.columns and step.columns not in blocks:  # a pass may write a block anew
         blocks = (*blocks, step.columns)
     checkpoint = Checkpoint.open(setup.lease.store, number, step.scan) if setup.lease else None
     scan, then = setup.ship(step.scan), setup.ship(step.then)

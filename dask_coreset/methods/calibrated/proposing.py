@@ -41,7 +41,9 @@ def propose(
     query = expansion.query
     measured = totals.loss + objective.penalty(query)
     losses = objective.losses(pool.rows, [query])[:, 0]
-    minimum = expansion.minimize(pool.rows, pool.variances, totals.loss, totals.columns) if pool.sampled else None
+    minimum = (
+        expansion.minimize(objective, pool.rows, pool.variances, totals.loss, totals.columns) if pool.sampled else None
+    )
     if minimum is not None:
         solution = minimum.expansion.query
         predicted = minimum.loss + objective.penalty(solution)

@@ -27,9 +27,18 @@ _COSTLY_PASS_ROWS = 400_000  # from here on, a pass takes longer than a search o
 _DOUBLINGS = 4  # of a size that the user left open
 
 
-def start(survey: Survey, sample: Batch, objective: Objective, settings: Settings, may_grow: bool = False) -> Step:
+def start(
+    survey: Survey,
+    sample: Batch,
+    objective: Objective,
+    settings: Settings,
+    may_grow: bool,
+    first_round: tuple[Expansion, Totals] | None,
+) -> Step:
     """With `may_grow`, the size is raised if a fit to so many rows would miss its tolerance."""
     run, rng = _Run(survey, objective, settings, may_grow), keyed_rng(settings.seed, "pilot")
+    if first_round is not None:
+        return replace(run, queries=(first_round[0].query,)).advance(*first_round)
     if run.searches_first:
         return run.next_pass(sample, search(objective, sample, rng))
     # A fit to a sample is no better than its rows, but one to all the rows is the answer.

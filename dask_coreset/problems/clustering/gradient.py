@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -91,7 +91,7 @@ class SumExpansion(ClusterExpansion):
     def _totals(self, batch: Batch, losses: Array, labels: Array) -> Array:
         return self._sums(batch, labels).ravel()
 
-    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
+    def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
         centres, (before, first) = self.query, assign(pool.X, self.query)
         missed, labels = totals.reshape(len(centres), -1) - self._sums(pool, first), first
         for _ in range(_STEPS):

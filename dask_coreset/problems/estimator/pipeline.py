@@ -119,10 +119,10 @@ class PipelineExpansion(Expansion):
         query = query or self.query
         return side_by_side([self.inner.columns(_transformed(batch, query.steps), query.query), self._moments(batch)])
 
-    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
+    def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum | None:
         if _scales_first(self.query.steps):
             return None
-        found = self.inner.minimize(_transformed(pool, self.query.steps), variances, loss, totals)
+        found = self.inner.minimize(*last_step(objective, pool, self.query)[:2], variances, loss, totals)
         if found is None:
             return None
         query = self.query._replace(query=found.expansion.query)

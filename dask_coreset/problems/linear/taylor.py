@@ -8,6 +8,7 @@ exactly. Where the Hessian would cost too much, the gradient alone corrects the 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -64,7 +65,11 @@ class TaylorExpansion(GradientExpansion):
         bends = None if self.centre is None else totals[count:].reshape(-1, side, side)
         return Derivatives(totals[:count].reshape(outputs, -1), bends)
 
-    def minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
+    def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
+        # A penalty may follow the total weight, which was only a guess if this was made before the survey.
+        return replace(self, form=objective.form)._minimize(pool, variances, loss, totals)
+
+    def _minimize(self, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
         pool, form, query = in_float64(pool), self.form, self.query.reshape(self.form.outputs, -1)
         # The totals at a wild query, as when an outlier enters an exponential, hold nothing but that outlier.
         constant = np.zeros(query.shape)
