@@ -144,7 +144,7 @@ def _to_json(value: Any) -> Any:
         return describe_estimator(value)
     if isinstance(value, np.random.RandomState):
         return None
-    return {"opaque": getattr(value, "__qualname__", type(value).__qualname__), "fingerprint": fingerprint(value)}
+    return {"opaque": getattr(value, "__qualname__", type(value).__qualname__), "digest": fingerprint(value)}
 
 
 def _from_json(value: Any) -> Any:

@@ -113,6 +113,8 @@ def _check_identity(store: Folder, identity: Mapping[str, Any]) -> None:
 def differences(stored: Any, given: Any, path: str) -> Iterator[str]:
     """How two JSON values differ, in words that name each place from `path` down."""
     if isinstance(stored, dict) and isinstance(given, dict):
+        if "fingerprint" in stored and "digest" in given:  # release 0.1 digested code in a way that cannot be repeated
+            stored, given = ({key: each.get(key) for key in ("name", "opaque")} for each in (stored, given))
         for key in {**stored, **given}:
             yield from differences(stored.get(key), given.get(key), f"{path}.{key}" if path else key)
     elif isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):

@@ -104,3 +104,15 @@ def test_a_flat_loss_is_refused_unless_it_has_a_solver():
         coreset = dc.build(X, y, problem=dc.Problem(mistakes, solve=solve), size=500, pool_rows=5000, random_state=0)
     assert coreset.error is coreset.refit_error is None
     assert mistakes(X, y, coreset.model).sum() == min(line.objective for line in coreset.history)
+
+
+@pytest.mark.filterwarnings("ignore::dask_coreset.ShortfallWarning")
+@pytest.mark.parametrize("size", [15, 1000])
+def test_least_squares_is_exact_on_nearly_collinear_columns(size):
+    rng = np.random.default_rng(0)
+    years = rng.uniform(1950, 2020, 100_000)
+    X, y = years[:, None] ** np.arange(1, 5), np.sin(years / 10) + rng.normal(size=len(years))
+    coreset = dc.build(X, y, problem="linear", size=size, random_state=0)
+    best = np.polynomial.Polynomial.fit(years, y, 4)(years)
+    np.testing.assert_allclose(coreset.model.predict(X), best, atol=1e-6)
+    assert coreset.passes == 2

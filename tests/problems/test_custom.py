@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileR
 
 import dask_coreset as dc
 from dask_coreset.problems import resolve
+from dask_coreset.store.manifest import differences
 
 rng = np.random.default_rng(0)
 X = rng.standard_t(5, (6000, 9)) @ (np.eye(9) + rng.normal(size=(9, 9)) / 3)
@@ -223,3 +224,10 @@ def test_a_problem_is_the_same_in_another_process():
     script = f"{SOURCE}\nfrom dask_coreset.problems import resolve\nprint(resolve(problem).describe())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str(described(SOURCE))
+
+
+def test_a_store_of_the_first_release_knows_a_problem_by_its_name_alone():
+    now = resolve(dc.Problem(squares, initial=np.zeros(10))).describe()
+    assert not list(differences({"name": "Problem(squares)", "fingerprint": "0f"}, now, "problem"))
+    assert list(differences({"name": "Problem(logistic)", "fingerprint": "0f"}, now, "problem"))
+    assert list(differences({**now, "digest": "0f"}, now, "problem"))

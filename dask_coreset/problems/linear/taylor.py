@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from dask_coreset.core.batch import Array, Batch
-from dask_coreset.core.linalg import dense, is_scant
+from dask_coreset.core.linalg import dense, is_scant, whiten
 from dask_coreset.problems.expansion import Measurement, Minimum
 from dask_coreset.problems.linear.basis import Basis
 from dask_coreset.problems.linear.form import predict
@@ -24,7 +24,7 @@ from dask_coreset.problems.linear.newton import DIRECT_PARAMETERS, Correction, h
 
 _DENSE_PARAMETERS = 150  # past this a dense Hessian costs more than the pass that it saves
 _SINGLE_CONDITION = 30  # below it, single precision is enough for a Hessian that only corrects a short step
-_WORST_CONDITION = 1e5  # of the centred columns; rounding in a Hessian grows with its square
+_WORST_CONDITION = 1e4  # past it the columns are whitened first, as rounding in a Hessian grows with its square
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Derivatives:
     """Of the weighted loss of some rows, without the penalty. Those of several batches add up."""
 
     gradient: Array  # outputs x (columns + 1)
-    hessians: Array | None  # for centred columns; one for each output, or one for all if they are coupled
+    hessians: Array | None  # in the expansion's coordinates; one for each output, or one for all if they are coupled
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +40,23 @@ class TaylorExpansion(GradientExpansion):
     """Its totals are the entries of `Derivatives`."""
 
     centre: Array | None = None  # what the Hessian's columns are measured from; None if there is no Hessian
+    whitening: Array | None = None  # what they are then multiplied by, if they are nearly collinear
+    colouring: Array | None = None  # its inverse
 
     @classmethod
     def around(cls, plain: GradientExpansion, batch: Batch) -> TaylorExpansion:
         form, X, width = plain.form, batch.X, batch.X.shape[1] + 1
         side = width * (form.outputs if form.loss.coupled else np.sqrt(form.outputs))
         cheap = form.loss.quadratic or (is_scant(X) and not form.loss.coupled)
-        if side > (DIRECT_PARAMETERS if cheap else _DENSE_PARAMETERS) or plain.condition > _WORST_CONDITION:
+        if side > (DIRECT_PARAMETERS if cheap else _DENSE_PARAMETERS):
             return cls(**vars(plain))
         # Centring would fill a sparse matrix.
-        return cls(**vars(plain), centre=(batch.weights @ X) / batch.weights.sum() * (not is_scant(X)))
+        centre = (batch.weights @ X) / batch.weights.sum() * (not is_scant(X))
+        if plain.condition < _WORST_CONDITION:
+            return cls(**vars(plain), centre=centre)
+        rooted = np.c_[dense(X) - centre, np.ones(len(batch))] * np.sqrt(batch.weights / batch.weights.sum())[:, None]
+        whitening = whiten(rooted)[0]
+        return cls(**vars(plain), centre=centre, whitening=whitening, colouring=np.linalg.inv(whitening))
 
     def measure(self, batch: Batch) -> Measurement:
         batch = in_float64(batch)
@@ -142,6 +149,7 @@ class TaylorExpansion(GradientExpansion):
             design = np.empty((len(batch), len(self.centre) + 1), kind, order="F" if _is_by_column(batch) else "C")
             np.subtract(dense(batch.X), self.centre, out=design[:, :-1], casting="same_kind")
             design[:, -1] = 1
+            design = design if self.whitening is None else design @ self.whitening
         y, factors = self.form.targets(batch)
         return Derivatives(gradient, hessians(self.form.loss, design, terms, y, batch.weights, factors))
 
@@ -149,15 +157,20 @@ class TaylorExpansion(GradientExpansion):
         """The Hessian times a step."""
         if derivatives.hessians is None or self.centre is None:
             return 0.0
-        centred = np.c_[step[:, :-1], step[:, -1] + step[:, :-1] @ self.centre]
-        image = (derivatives.hessians @ centred.reshape(len(derivatives.hessians), -1, 1)).reshape(step.shape)
+        moves = self._coordinates(step.T).T.reshape(len(derivatives.hessians), -1, 1)
+        image = (derivatives.hessians @ moves).reshape(step.shape)
+        image = image if self.colouring is None else image @ self.colouring
         return image + image[:, -1:] * np.r_[self.centre, 0.0]
 
     def _in_basis(self, hessian: Array, basis: Basis) -> Array:
-        transform = dense(basis.transform).copy()
-        transform[-1] += self.centre @ transform[:-1]
+        transform = self._coordinates(dense(basis.transform))
         transform = np.kron(np.eye(len(hessian) // len(transform)), transform)
         return transform.T @ hessian @ transform
+
+    def _coordinates(self, steps: Array) -> Array:
+        """Steps of the coefficients and the intercept, one in each column, as the Hessian takes them."""
+        centred = np.vstack([steps[:-1], steps[-1] + self.centre @ steps[:-1]])
+        return centred if self.colouring is None else self.colouring @ centred
 
 
 def _is_by_column(batch: Batch) -> bool:
