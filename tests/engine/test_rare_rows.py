@@ -116,3 +116,15 @@ def test_least_squares_is_exact_on_nearly_collinear_columns(size):
     best = np.polynomial.Polynomial.fit(years, y, 4)(years)
     np.testing.assert_allclose(coreset.model.predict(X), best, atol=1e-6)
     assert coreset.passes == 2
+
+
+def test_least_squares_is_exact_though_the_pool_lacks_some_products_of_columns():
+    rng = np.random.default_rng(1)
+    X = np.c_[
+        rng.normal(size=(90_000, 6)) * (rng.random((90_000, 6)) < 0.02), np.eye(30)[rng.integers(30, size=90_000)]
+    ]
+    y = X @ rng.normal(size=36) + rng.normal(size=len(X))
+    with pytest.warns(dc.ShortfallWarning, match="second moments only approximately; try pool_rows="):
+        coreset = dc.build(X, y, problem="linear", pool_rows=1000, random_state=1)
+    np.testing.assert_allclose(coreset.model.predict(X), LinearRegression().fit(X, y).predict(X), atol=1e-9)
+    assert (coreset.passes, coreset.error) == (2, 0)

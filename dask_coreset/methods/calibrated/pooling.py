@@ -112,6 +112,7 @@ class PoolScan:
         return boost
 
 
+@np.errstate(invalid="ignore")  # the totals at a wild query may overflow, and are then not used
 def _added(totals: Sequence[Array]) -> Array:
     """The sum of column totals, of which an empty chunk has none."""
     filled = [vector for vector in totals if len(vector)]

@@ -117,6 +117,10 @@ class _Run:
             solution, lost = refit, 0.0
         reason = decision.reason.value.format(rounds=len(self.history))
         shortfalls = list(reduction.shortfalls)
+        if minimum is not None and minimum.expansion.complete and not pool.met:
+            shortfalls.append(
+                f"the rows have the second moments only approximately; try pool_rows={4 * len(pool.rows)}"
+            )
         if error is not None and error > policy.tolerance:
             remedies = {Reason.ROUND_LIMIT: f"max_rounds={2 * policy.max_rounds}", Reason.ASKED: "a later stop"}
             remedy = remedies.get(decision.reason, f"pool_rows={4 * len(pool.rows)}")

@@ -42,6 +42,7 @@ class TaylorExpansion(GradientExpansion):
     centre: Array | None = None  # what the Hessian's columns are measured from; None if there is no Hessian
     whitening: Array | None = None  # what they are then multiplied by, if they are nearly collinear
     colouring: Array | None = None  # its inverse
+    single: bool = False  # whether the products are made in float32
 
     @classmethod
     def around(cls, plain: GradientExpansion, batch: Batch) -> TaylorExpansion:
@@ -53,7 +54,9 @@ class TaylorExpansion(GradientExpansion):
         # Centring would fill a sparse matrix.
         centre = (batch.weights @ X) / batch.weights.sum() * (not is_scant(X))
         if plain.condition < _WORST_CONDITION:
-            return cls(**vars(plain), centre=centre)
+            scales = abs(plain.transform[:-1]).max(axis=1) if isinstance(plain.transform, np.ndarray) else np.zeros(1)
+            tame = plain.condition < _SINGLE_CONDITION and bool(((scales > 1e-9) & (scales < 1e9)).all())
+            return cls(**vars(plain), centre=centre, single=tame and not form.loss.quadratic)
         rooted = np.c_[dense(X) - centre, np.ones(len(batch))] * np.sqrt(batch.weights / batch.weights.sum())[:, None]
         whitening = whiten(rooted)[0]
         return cls(**vars(plain), centre=centre, whitening=whitening, colouring=np.linalg.inv(whitening))
@@ -142,10 +145,10 @@ class TaylorExpansion(GradientExpansion):
         gradient = total_gradient(batch, terms.slope)
         if self.centre is None:
             return Derivatives(gradient, None)
-        if sparse.issparse(batch.X) and not self.centre.any():
+        if sparse.issparse(batch.X) and not self.centre.any() and self.whitening is None:
             design = sparse.hstack([batch.X, np.ones((len(batch), 1))], format="csr")
         else:
-            kind = np.float32 if self.condition < _SINGLE_CONDITION and not self.form.loss.quadratic else np.float64
+            kind = np.float32 if self.single else np.float64
             design = np.empty((len(batch), len(self.centre) + 1), kind, order="F" if _is_by_column(batch) else "C")
             np.subtract(dense(batch.X), self.centre, out=design[:, :-1], casting="same_kind")
             design[:, -1] = 1
