@@ -16,7 +16,6 @@ from dask_coreset.problems.base import Objective, excess_unit
 from dask_coreset.problems.capabilities import search
 from dask_coreset.problems.expansion import Expansion, Minimum
 
-SEARCH_RESOLUTION = 2e-4  # a search among local optima does not pursue smaller gains, so it can promise no less
 _RARE = 1e-3
 _ESTIMATE_WORK = 10**8  # rows x columns^2
 
@@ -71,7 +70,7 @@ def has_outliers(objective: Objective, pool: Batch, losses: Array) -> bool:
     """Whether rows too rare for the survey's sample have enough of the loss to make another optimum the best."""
     cut = np.quantile(losses, 1 - _RARE, weights=pool.weights, method="inverted_cdf")
     beyond = float(pool.weights @ np.maximum(losses - cut, 0))
-    return beyond > 10 * SEARCH_RESOLUTION * excess_unit(objective, float(pool.weights @ losses))
+    return beyond > 2 * objective.traits.tolerance.excess * excess_unit(objective, float(pool.weights @ losses))
 
 
 def _expected_excess(

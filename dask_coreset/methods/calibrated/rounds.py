@@ -10,9 +10,9 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.randomness import keyed_rng
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.steps import Done, Pass, Round, Step
+from dask_coreset.core.steps import Pass, Round, Step
 from dask_coreset.methods.calibrated.pooling import CalibratedPool, PoolScan, Totals, calibrate_pool, pool_rows
-from dask_coreset.methods.calibrated.proposing import SEARCH_RESOLUTION, Proposal, has_outliers, propose
+from dask_coreset.methods.calibrated.proposing import Proposal, has_outliers, propose
 from dask_coreset.methods.calibrated.reduce import Reduction, reduce_rows
 from dask_coreset.methods.calibrated.stopping import Decision, Policy, Reason, RoundResult, decide
 from dask_coreset.methods.contents import UNCHECKED_TOL, conclude
@@ -96,7 +96,7 @@ class _Run:
         asked = settings.stop is not None and bool(settings.stop(self.history))
         return Policy(tolerance, unit, settings.max_rounds or MAX_ROUNDS, asked)
 
-    def _finish(self, proposal: Proposal, totals: Totals, decision: Decision, policy: Policy) -> Done:
+    def _finish(self, proposal: Proposal, totals: Totals, decision: Decision, policy: Policy) -> Step:
         objective, settings, view = self.objective, self.settings, self.survey.view
         pool, minimum, tolerance = proposal.pool, proposal.minimum, self.objective.traits.tolerance
         if minimum is not None:
@@ -113,8 +113,20 @@ class _Run:
             refit, lost = self._refit(reduction, everything, solution)
             if lost <= 0.8 * allowed or size >= len(pool.rows):
                 break
+        if (
+            -lost > policy.tolerance
+            and pool.sampled
+            and not objective.traits.convex
+            and self._may_go_on(decision, policy)
+        ):
+            return self.next_pass(pool.rows, objective.solve(pool.rows, rng, refit))  # it has found a better optimum
         if lost < 0 and not pool.sampled:  # the refit is better on all the rows, which is as good as a pass
             solution, lost = refit, 0.0
+            if not objective.traits.convex:
+                solution = objective.solve(everything, rng, refit)
+                lost = objective.excess(objective.value(everything, refit), objective.value(everything, solution))
+        if error is not None and tolerance.standard_errors is None:
+            error = max(error, -lost)
         reason = decision.reason.value.format(rounds=len(self.history))
         shortfalls = list(reduction.shortfalls)
         if minimum is not None and minimum.expansion.complete and not pool.met:
@@ -128,7 +140,7 @@ class _Run:
                 f"the build {reason}, with an excess of about {error:.1e} (tol={policy.tolerance:.1g}); try {remedy}"
             )
         if error is not None and tolerance.standard_errors is None:
-            error = max(error, -lost, SEARCH_RESOLUTION)
+            error = max(error, tolerance.excess)  # a search takes optima that are this close for the same
         if abs(lost) + (0.0 if shortfalls else error or 0.0) > allowed:
             enough = max(choose_size(objective, None, self.survey.present), 2 * size)
             shortfalls.append(
@@ -155,6 +167,11 @@ class _Run:
             shortfalls=tuple(shortfalls),
             stop_reason=reason,
             statistics=statistics(objective, everything, solution),
+        )
+
+    def _may_go_on(self, decision: Decision, policy: Policy) -> bool:
+        return (
+            decision.reason is Reason.CONVERGED and not policy.asked_to_stop and len(self.history) < policy.max_rounds
         )
 
     def _refit(self, reduction: Reduction, everything: Batch, solution: Query) -> tuple[Query, float]:

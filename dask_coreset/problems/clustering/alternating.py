@@ -14,8 +14,9 @@ from dask_coreset.problems.clustering.centres import assign, lloyd_runs, seed_ru
 from dask_coreset.problems.expansion import sample_sizes
 from dask_coreset.problems.parameters import EstimatorObjective
 
-_RESTARTS = 5
-_MOVES = 6
+_RESTARTS = 12
+_AGREEING = 3
+_SAME_OPTIMUM = 1e-3  # a difference in excess
 _TRIAL_SWEEPS = 4
 _MOST_TRIED = 8  # groups that a move tries to split, or to do without
 _MAX_CYCLES = 150
@@ -59,34 +60,48 @@ class AlternatingObjective(EstimatorObjective):
         return min(found, key=partial(self._rank, batch))
 
     def search(self, batch: Batch, rng: np.random.Generator, start: Query) -> Query:
-        """Restarts, and then moves that split one group and drop another. Both run on a sample; all the rows judge."""
-        best, sample = self.sweep(batch, start)[1], self._sample(batch, start, rng)
-        rank, restarts, failures = self._rank(batch, best), min(_RESTARTS, 2 * len(start) - 2), 0
-        for trial in range(restarts + _MOVES + len(start) if restarts else 0):
-            query = self.seed(sample, rng) if trial < restarts else self._move(sample, best, failures, rng)
-            # A sweep over all the rows undoes most of what the sample's noise did.
-            query = self.sweep(batch, self.converge(sample, query, 3e-4))[1]
+        """Restarts, each improved by moves, until they agree on the best. They run on a sample; all the rows judge."""
+        best = self.sweep(batch, start)[1]
+        rank, agreeing = self._rank(batch, best), 0
+        for trial in range(_RESTARTS if len(start) > 1 else 0):
+            sample = self._sample(batch, best, rng)
+            query = self._improved(sample, self.seed(sample, rng) if trial else best, rng)
+            # Sweeps over all the rows undo what the sample's noise did.
+            query = self.converge(batch, query, 3e-4, 2)
             reached = self._rank(batch, query)
-            gained = reached[0] < rank[0] or (reached < rank and self.excess(rank[1], reached[1]) > 2e-4)
+            if reached[0] == rank[0] and abs(self.excess(reached[1], rank[1])) < _SAME_OPTIMUM:
+                agreeing += 1
+            elif reached < rank:
+                agreeing = 1
             if reached < rank:
                 best, rank = query, reached
-            if gained:
-                sample, failures = self._sample(batch, best, rng), 0
-            elif trial >= restarts and (failures := failures + 1) == min(len(start), 3):
+            if agreeing == _AGREEING:
                 break
-        return self.converge(batch, best, 1e-8)
+        return self.converge(batch, best, 1e-7)
+
+    def _improved(self, batch: Batch, query: Query, rng: np.random.Generator) -> Query:
+        """The optimum near `query`, and then better ones for as long as a move leads to one."""
+        query = self.converge(batch, query, 3e-4)
+        rank = self._rank(batch, query)
+        for _ in query:
+            moved = self.converge(batch, self._move(batch, query, rng), 3e-4)
+            reached = self._rank(batch, moved)
+            if reached >= rank or (reached[0] == rank[0] and self.excess(rank[1], reached[1]) < _SAME_OPTIMUM):
+                break
+            query, rank = moved, reached
+        return query
 
     def _rank(self, batch: Batch, query: Query) -> tuple[bool, float]:
         return self.is_spurious(batch, query), self.value(batch, query)
 
-    def _move(self, batch: Batch, query: Query, passed_over: int, rng: np.random.Generator) -> Query:
-        """Split the group that gains most by it, or a runner-up, and drop the one that is then least missed."""
+    def _move(self, batch: Batch, query: Query, rng: np.random.Generator) -> Query:
+        """Split the group that gains most by it, and drop the one that is then least missed."""
         labels, splits = self.assign(batch, query), []
         for group in rng.permutation(np.unique(labels))[:_MOST_TRIED]:
             X, weights = batch.X[labels == group], batch.weights[labels == group]
             halves, costs = lloyd_runs(X, weights, seed_runs(X, weights, 2, 3, rng), 3)
             splits.append(np.r_[np.delete(query, group, 0), self.moved(query[[group, group]], halves[costs.argmin()])])
-        larger = self._ranked(batch, splits, _TRIAL_SWEEPS)[passed_over % len(splits)]
+        larger = self._ranked(batch, splits, _TRIAL_SWEEPS)[0]
         lightest = np.argsort(np.bincount(self.assign(batch, larger), batch.weights, len(larger))[:-2])
         return self._ranked(batch, [np.delete(larger, group, 0) for group in lightest[:_MOST_TRIED]], 1)[0]
 
