@@ -15,8 +15,8 @@ from common import arguments, isolated, peak_mib, print_header, print_row, timed
 from distributed import Client, LocalCluster
 
 import dask_coreset as dc
-from dask_coreset.api import jobs
 from dask_coreset.api.building import prepare_build
+from dask_coreset.api.estimating import estimate
 
 OPTIONS = {"target": "label", "problem": "logistic", "size": 1000, "random_state": 0}
 ROW_BYTES = 32 * 4
@@ -64,7 +64,7 @@ def scaling(inputs, warm_up):
 
 
 def estimated_mib(files, client):
-    return jobs.estimate(*prepare_build(files, **OPTIONS), client=client).peak_bytes >> 20
+    return estimate(*prepare_build(files, **OPTIONS), client=client).peak_bytes >> 20
 
 
 def many_files(folder, count, seed):

@@ -10,7 +10,6 @@ from dask_coreset.api.jobs import execute, prepare_build
 from dask_coreset.core.errors import InputError, warn, warn_of_shortfalls
 from dask_coreset.core.steps import Progress
 from dask_coreset.data import is_one_shot
-from dask_coreset.methods.sizing import stream_size
 from dask_coreset.problems.estimator.fitting import plain_fit_fault
 from dask_coreset.results import Coreset
 
@@ -83,7 +82,6 @@ def build_coreset(
             raise InputError(
                 "an iterator takes neither y nor shard; yield (X, y) pairs, or frames with a target column"
             )
-        options["size"] = stream_size(options.get("size"))
         return build_from_batches(
             _reported(data, progress) if progress else data, store=store, client=client, **options
         )

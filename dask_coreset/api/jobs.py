@@ -14,21 +14,21 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Progress
 from dask_coreset.data import DataSource, is_one_shot, open_source
 from dask_coreset.methods.contents import Contents
-from dask_coreset.methods.influence import INFLUENTIAL_ROWS
 from dask_coreset.methods.options import split_options
 from dask_coreset.methods.plan import plan_build
-from dask_coreset.methods.sizing import POOL_ROWS, choose_size
+from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE
 from dask_coreset.problems import resolve
 from dask_coreset.problems.base import Objective
 from dask_coreset.results import Coreset
-from dask_coreset.runtime import Estimate, Job, attach
+from dask_coreset.runtime import Job, attach
+from dask_coreset.runtime.estimates import spare_memory
 from dask_coreset.store.checkpoints import fingerprint
 from dask_coreset.store.folder import Folder
 from dask_coreset.store.losses import is_intact
 from dask_coreset.store.losses import open_loss_matrix as loss_matrix
 from dask_coreset.store.manifest import RESULT, is_finished, stored_identity
 
-__all__ = ["Job", "attach", "estimate", "execute", "launch", "loss_matrix", "prepare_build", "submit"]
+__all__ = ["Job", "attach", "execute", "launch", "loss_matrix", "prepare_build", "submit"]
 
 
 def prepare_build(
@@ -53,7 +53,7 @@ def execute(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Coreset:
     """Plan a build, run or resume it, and leave its coreset in the store."""
-    plan = _plan(source, objective, settings, store, None, seed_given, storage_options)
+    plan = _plan(source, objective, settings, store, client, None, seed_given, storage_options)
     return runtime.run(source, **plan, client=client, progress=progress)
 
 
@@ -69,7 +69,7 @@ def launch(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Job:
     """Like `execute`, but leaves the build to a scheduler. A worker also saves the coreset as `output`."""
-    plan = _plan(source, objective, settings, store, output, seed_given, storage_options)
+    plan = _plan(source, objective, settings, store, client, output, seed_given, storage_options)
     return runtime.start(source, **plan, client=client)
 
 
@@ -99,28 +99,12 @@ def submit(
     )
 
 
-def estimate(
-    source: DataSource, objective: Objective, settings: Settings, *, store: Any = None, client: Any = None
-) -> Estimate:
-    """What a build will typically take. It writes nothing, and reads at most one chunk."""
-    # After the survey, the default method takes two rounds; the paper's loop gains for a while and then waits.
-    calibrated = settings.method == "calibrated"
-    rounds = 2 if calibrated else 2 * settings.patience
-    rounds = min(rounds, settings.max_rounds or rounds)
-    initial = settings.initial_queries
-    columns = rounds if calibrated else rounds + (len(initial) if isinstance(initial, Sized) else initial)
-    pool_rows = (
-        max(settings.pool_rows or POOL_ROWS, 4 * choose_size(objective, settings.size, source.rows or 0))
-        + INFLUENTIAL_ROWS
-    )
-    return runtime.estimate(source, rounds + 1, columns, pool_rows, stored=store is not None, client=client)
-
-
 def _plan(
     source: DataSource,
     objective: Objective,
     settings: Settings,
     store: Any,
+    client: Any,
     output: str | None,
     seed_given: bool,
     storage_options: Mapping[str, Any] | None,
@@ -130,31 +114,35 @@ def _plan(
     copies = [] if output is None else [(output, storage_options)]
     if store is not None:
         folder = Folder.at(store, storage_options)
+        earlier = stored_identity(folder) or {}
         if not seed_given:
-            settings = dataclasses.replace(settings, seed=(stored_identity(folder) or {}).get("seed", settings.seed))
+            settings = dataclasses.replace(settings, seed=earlier.get("seed", settings.seed))
+        if settings.size is None and earlier.get("size") == LEAST_DEFAULT_SIZE:  # the default of release 0.1
+            settings = dataclasses.replace(settings, size=LEAST_DEFAULT_SIZE)
         identity = {**_describe(settings), "problem": objective.describe()}
         copies.insert(0, ((folder / RESULT).url, folder.options))
     provenance: dict[str, Any] = {"skipped": list(source.skipped)} if source.skipped else {}
     provenance |= {"own stop": True} if settings.stop else {}
-    stored = None if folder is None or settings.stop else _stored_result(folder, objective)
-    step = plan_build(source, objective, settings) if stored is None else Done(stored)
+    stored = None if folder is None or settings.stop else _stored_result(folder, objective, settings)
+    step = plan_build(source, objective, settings, spare_memory(client, source)) if stored is None else Done(stored)
     return {"step": step, "store": folder, "identity": identity, "finish": partial(_finish, copies, provenance)}
 
 
-def _stored_result(store: Folder, objective: Objective) -> Coreset | None:
+def _stored_result(store: Folder, objective: Objective, settings: Settings) -> Coreset | None:
     """The result of a finished build, if its file holds all of it. The runtime checks that it is this build's."""
     with suppress(InputError, StoreError):
         if is_finished(store):
             coreset = Coreset.load((store / RESULT).url, problem=objective, storage_options=store.options)
-            whole = coreset.queries and "own stop" not in coreset.provenance
+            same_end = "own stop" not in coreset.provenance and coreset.settings.max_rounds == settings.max_rounds
+            whole = coreset.queries and same_end
             return coreset if whole and is_intact(store, len(coreset.queries)) else None
     return None
 
 
 def _describe(settings: Settings) -> dict[str, Any]:
-    """The settings as JSON. A stopping rule only cuts the same passes short, so it is no part of this."""
+    """The settings as JSON. A stopping rule or a limit of rounds only cuts the same passes short, so is left out."""
     values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
-    del values["stop"]
+    del values["stop"], values["max_rounds"]
     if isinstance(queries := values["initial_queries"], Sized):
         values["initial_queries"] = f"{len(queries)} given, with fingerprint {fingerprint(queries)}"
     return {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}

@@ -14,7 +14,7 @@ from dask_coreset.cli import options
 from dask_coreset.cli.display import echo_summary, echo_table, progress_display
 
 if TYPE_CHECKING:
-    from dask_coreset.runtime.estimates import Estimate
+    from dask_coreset.api.estimating import Estimate
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -42,7 +42,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 def command(
     data: str | list[str],
     problem: Any,
-    size: int,
+    size: int | float | None,
     method: str,
     seed: int | None,
     output: str | None,
@@ -65,6 +65,7 @@ def command(
 
     from dask_coreset.api import jobs
     from dask_coreset.api.building import build
+    from dask_coreset.api.estimating import estimate
     from dask_coreset.results import check_output, check_outside
 
     storage = reading.get("storage_options")
@@ -76,7 +77,7 @@ def command(
 
     with cluster.connect() as client:
         if dry_run:
-            _echo_estimate(jobs.estimate(*jobs.prepare_build(data, **arguments), store=store, client=client))
+            _echo_estimate(estimate(*jobs.prepare_build(data, **arguments), store=store, client=client))
             return
         if detach:
             place = output if output is None or "://" in output else os.path.abspath(os.path.expanduser(output))
@@ -123,10 +124,14 @@ def _check_choices(
 def _echo_estimate(estimate: Estimate) -> None:
     from dask.utils import format_bytes
 
+    demand = estimate.demand
     echo_table(
         [
             ("rows", f"{'' if estimate.rows_counted else 'about '}{estimate.rows:,}"),
             ("chunks", f"{estimate.chunks:,}"),
+            ("encoded columns", f"{demand.width:,}"),
+            *([("classes", f"{demand.classes:,}")] if demand.classes else []),
+            ("size", f"{min(demand.size, estimate.rows):,}"),
             ("passes", f"about {estimate.passes}"),
             ("peak memory a worker", format_bytes(estimate.peak_bytes)),
             ("scratch space", format_bytes(estimate.scratch_bytes)),

@@ -16,7 +16,7 @@ import ast
 import csv
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import wraps
 from inspect import signature
@@ -202,8 +202,21 @@ saved_problem_option = group(
 
 seed_option = click.option("--seed", type=click.IntRange(0), metavar="N", help="The same seed gives the same result.")
 
+
+def _size(text: str) -> int | float:
+    with suppress(ValueError):
+        if (size := int(text) if text.strip().isdecimal() else float(text)) > 0 and (size < 1 or isinstance(size, int)):
+            return size
+    raise ValueError(f"expected a number of rows, or a share between 0 and 1 such as 0.1; got {text!r}")
+
+
 size_options = stack(
-    click.option("--size", metavar="N", type=click.IntRange(1), default=1000, help="Rows to keep.  [default: 1000]"),
+    click.option(
+        "--size",
+        metavar="N",
+        type=_size,
+        help="Rows to keep, or a share such as 0.1.  [default: as many as are needed]",
+    ),
     click.option(
         "--method",
         metavar="NAME",

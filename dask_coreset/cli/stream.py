@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,7 @@ def _span(ctx: click.Context, param: click.Parameter, text: str | None) -> float
 def command(
     source: str,
     problem: Any,
-    size: int,
+    size: Any,
     method: str,
     seed: int | None,
     output: str,
@@ -100,6 +101,8 @@ def command(
             nonlocal latest
             if not stream.empty:
                 latest = stream.coreset()
+                if skipped := stream.position.get("skipped"):
+                    latest = replace(latest, provenance={**latest.provenance, "skipped": skipped})
                 latest.save(output, storage_options=storage)
             if not quiet:
                 click.echo(f"{stream.rows:,} rows; rejected: {_rejected(screen.rejects)}", err=True)

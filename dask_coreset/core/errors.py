@@ -9,11 +9,15 @@ from typing import Any
 
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d+/)[^\s@]*)@")
 # Elsewhere than in HTTP, a question mark without an equals sign is a wildcard.
-_QUERY = re.compile(r"(https?://[^\s?'\"]*|://[^\s?'\"]*(?=\?[^\s/]*=))\?[^\s'\"]*?(?=[,:;)]?(?:[\s'\"]|$))")
+_QUERY = re.compile(
+    r"(https?://[^\s?#'\"]*(?=[?#])|://[^\s?'\"]*(?=\?[^\s/]*=))"
+    r"(?:(?:(?!\s\S*://).)*&[\w.-]+=)?"  # a query may hold spaces
+    r"\S*?(?=[,:;)'\"]*(?:\s|$))"
+)
 
 
 def without_secrets(text: str) -> str:
-    """The text with the login and the query of each URL left out, which is where passwords and tokens stand."""
+    """The text with the login, query and fragment of each URL left out, where passwords and tokens stand."""
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 

@@ -66,6 +66,7 @@ class Pass:
 @dataclass(frozen=True, eq=False)
 class Done:
     result: Any
+    cut_short: bool = False  # by a limit that the user set and may raise, so a store keeps its checkpoints
 
 
 Step: TypeAlias = Pass | Done

@@ -102,7 +102,7 @@ def with_plain_types(table: pa.Table) -> pa.Table:
 
 
 def _plain_type(kind: pa.DataType, nested: bool = True) -> pa.DataType:
-    """Views and nested dictionaries would keep the values of rows that are gone."""
+    """Views, nested dictionaries and the metadata of Polars' enums would keep the values of rows that are gone."""
     types = pa.types
     if types.is_dictionary(kind):  # each file's categories may fit a narrow index, and not all of them
         values = _plain_type(kind.value_type)
@@ -112,7 +112,7 @@ def _plain_type(kind: pa.DataType, nested: bool = True) -> pa.DataType:
     if not types.is_nested(kind):
         return kind
     fields = [kind.field(position) for position in range(kind.num_fields)]
-    fields = [field.with_type(_plain_type(field.type)) for field in fields]
+    fields = [field.with_type(_plain_type(field.type)).remove_metadata() for field in fields]
     if types.is_map(kind):
         return pa.map_(*fields[0].type)
     if types.is_struct(kind) and fields:

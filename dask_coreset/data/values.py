@@ -31,6 +31,8 @@ NUMBER_LIKE = r"^['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\d[\d.,'\x{2019}\pZ]*([eE][
 BOOLEAN = r"(?i)^(true|false)$"
 _CODE = r"^(\+?0\d+|[-+]?\d{19,}|\+\d{7,})$"  # a number would lose its zeros, its last digits or its plus
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
+_DURATION = re.compile(r"(-?\d+ days?,? \+?)?\d\d?:\d\d:\d\d(\.\d+)?|-?\d+ days")  # or a time of day
+_WIDE = re.compile("[\\uff00-\\uffef\\u00a0\\u2000-\\u200a\\u202f\\u3000]+")  # letters of another width, and spaces
 _GLANCE = 64
 
 
@@ -146,7 +148,11 @@ def distinct(column: Any) -> tuple[pa.Array, Array]:
     column = decoded(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-    if pa.types.is_null(column.type) or isinstance(column.type, pa.BaseExtensionType):
+    if (
+        pa.types.is_null(column.type)
+        or pa.types.is_nested(column.type)
+        or isinstance(column.type, pa.BaseExtensionType)
+    ):
         column = as_text(column)
     encoded = pc.dictionary_encode(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
     return encoded.dictionary, encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
@@ -159,7 +165,11 @@ def category_names(values: pa.Array) -> list[str]:
     ).to_pylist()
     if is_number(values.type) and not pa.types.is_integer(values.type):
         return [f"{Decimal(name).normalize():f}" for name in names]
-    return [name if name.isascii() else normalize("NFKC", name) for name in names]
+    return [name if name.isascii() else normalize("NFC", _WIDE.sub(_narrowed, name)) for name in names]
+
+
+def _narrowed(found: re.Match[str]) -> str:
+    return normalize("NFKC", found[0])
 
 
 def value_key(word: str) -> str:
@@ -170,8 +180,9 @@ def value_key(word: str) -> str:
         with suppress(ValueError):
             time = pd.Timestamp(word)
             return str(time if time.tz is None else time.tz_convert(None))
-    if word[2:3] == ":" and "." in word:  # a time of day
-        return word.rstrip("0").rstrip(".")
+    if _DURATION.fullmatch(word):
+        with suppress(ValueError):
+            return str(pd.Timedelta(re.sub(r"(day)s?,? \+?", r"\1s +" if word[0] == "-" else r"\1s ", word)))
     return word[:-2] if word.endswith(".0") and word[:-2].lstrip("-").isdecimal() else word
 
 
@@ -197,6 +208,12 @@ class Levels:
         named = [(name, code) for name, code in self._exact.items() if name][::-1]
         # Other readers turn the code 007 into the number 7, and True into 1.0.
         return {key(name): code for key in (_number_key, value_key) for name, code in named}
+
+    @property
+    def spelled_as_numbers(self) -> bool:
+        """Whether each name is what its number prints as. As numbers, the categories 3.1 and 3.10 would be one."""
+        names = [value_key(name.replace(",", ".")) for name in self.names if name]
+        return all(name == f"{Decimal(name).normalize():f}" for name in names if re.match(NUMBER, name))
 
     def find(self, name: str | None) -> int:
         """A position in `names`, or -1."""

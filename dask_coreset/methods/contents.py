@@ -61,6 +61,7 @@ def conclude(
     queries: Sequence[Query],
     history: Sequence[Round],
     worst: Batch | None,
+    at_limit: bool = False,
     **findings: Any,
 ) -> Done:
     """The last step of a method that chose the prepared `rows`, and found that the prepared `worst` add most loss."""
@@ -78,7 +79,7 @@ def conclude(
         chunk_rows=survey.chunk_rows,
         **findings,
     )
-    return Done(contents)
+    return Done(contents, cut_short=at_limit and settings.max_rounds is not None)
 
 
 def _as_input_rows(survey: Survey, batch: Batch) -> Batch:

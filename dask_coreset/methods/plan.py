@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
+
+from dask.utils import format_bytes
+from scipy import sparse
 
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
@@ -11,38 +15,78 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Step
 from dask_coreset.data import DataSource
 from dask_coreset.methods.calibrated import rounds as calibrated
+from dask_coreset.methods.calibrated.pooling import pool_rows
 from dask_coreset.methods.labels import too_many_classes
 from dask_coreset.methods.paper import passes as paper
 from dask_coreset.methods.sampled import rounds as sampled
-from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE, choose_size, sample_size
+from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE, POOL_ROWS, choose_size, sample_size, working_bytes
 from dask_coreset.methods.survey import Survey, survey
-from dask_coreset.problems.base import Objective
+from dask_coreset.problems.base import SMOOTH, Objective
+from dask_coreset.problems.linear.taylor import DENSE_PARAMETERS
 
 
-def plan_build(source: DataSource, objective: Objective, settings: Settings) -> Step:
-    """Steps that end in `Done(Contents)`."""
-    return survey(
-        source,
-        partial(begin, objective, settings),
-        classifies=objective.classifies,
-        sample_rows=sample_size(objective, settings, *_extent(source)),
-        seed=settings.seed,
-    )
+@dataclass(frozen=True)
+class Demand:
+    """How large a problem turns out to be on its data."""
+
+    size: int
+    pool_rows: int
+    width: int  # encoded columns
+    classes: int | None
+    parameters: int
+    rounds: int  # that the default method typically takes
+    nbytes: int  # to solve on the pool and reduce it
+
+    def check_fits(self, memory: int | None) -> None:
+        if memory is not None and self.nbytes > memory:
+            classes = f", {self.classes:,} classes" if self.classes else ""
+            raise InputError(
+                f"the build cannot fit: with {self.width:,} encoded columns{classes} and {self.parameters:,} "
+                f"parameters, solving on a pool of {self.pool_rows:,} rows takes about {format_bytes(self.nbytes)}, "
+                f"and a worker has {format_bytes(max(memory, 0))} to spare. Leave out columns that have many "
+                "categories (exclude), lower size and pool_rows, or give each worker more memory"
+            )
 
 
-def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch) -> Step:
-    """The method's first step, once the data is surveyed."""
+def plan_build(source: DataSource, objective: Objective, settings: Settings, memory: int | None = None) -> Step:
+    """Steps that end in `Done(Contents)`. A build that needs more than `memory` is refused after the survey."""
+    return survey_for(source, objective, settings, partial(begin, objective, settings, memory=memory))
+
+
+def survey_for(
+    source: DataSource, objective: Objective, settings: Settings, then: Callable[[Survey, Batch], Step]
+) -> Step:
+    rows = sample_size(objective, settings, *_extent(source))
+    return survey(source, then, classifies=objective.classifies, sample_rows=rows, seed=settings.seed)
+
+
+def demand_of(objective: Objective, settings: Settings, found: Survey, sample: Batch) -> tuple[Objective, Demand]:
+    """The objective, bound to the surveyed data, and what it asks for."""
     classes, facts = found.facts.classes, found.facts
     if classes is not None and classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > _room(settings):
         raise too_many_classes(f"{len(classes):,} distinct values with fractions")
     objective = objective.bind(facts, sample)
-    may_grow = settings.size is None
-    settings = replace(settings, size=choose_size(objective, settings.size, found.present))
-    if settings.size < objective.traits.least_size:
+    traits, size = objective.traits, choose_size(objective, settings.size, found.present)
+    if size < traits.least_size:
         raise InputError(
-            f"size={settings.size} is too small for the problem's classes or clusters; "
-            f"the smallest size that works is {objective.traits.least_size}"
+            f"size={size} is too small for the problem's classes or clusters; "
+            f"the smallest size that works is {traits.least_size}"
         )
+    pool = pool_rows(found, objective, replace(settings, size=size))
+    nonzeros = sample.X.nnz / len(sample) if sparse.issparse(sample.X) else None
+    nbytes = working_bytes(objective, size, pool, nonzeros)
+    narrow = nonzeros is not None or traits.parameters <= DENSE_PARAMETERS
+    second_order = traits.tolerance == SMOOTH and narrow and pool >= POOL_ROWS
+    rounds = 1 if second_order or traits.moments or traits.black_box or pool == found.present else 2
+    count = None if classes is None else len(classes)
+    return objective, Demand(size, pool, facts.width, count, traits.parameters, rounds, nbytes)
+
+
+def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch, memory: int | None = None) -> Step:
+    """The method's first step, once the data is surveyed."""
+    objective, demand = demand_of(objective, settings, found, sample)
+    demand.check_fits(memory)
+    may_grow, settings = settings.size is None, replace(settings, size=demand.size)
     # Input that fits in `size` comes back whole under every method, which the default one sees to.
     if settings.method != "calibrated" and found.present > settings.size:
         return paper.start(found, sample, objective, settings)

@@ -65,7 +65,7 @@ class Planner:
                 work = TaskGraph()
                 work.add(self._key("tidy", stage), stage.checkpoint.keep_only_root)
                 yield work
-        if self.setup.lease:
+        if self.setup.lease and not stage.cut_short:
             work = TaskGraph()
             work.add(f"coreset-close-{self.name}", drop_checkpoints, self.setup.lease.store)
             yield work

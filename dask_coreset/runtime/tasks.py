@@ -7,7 +7,7 @@ import pickle
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
@@ -105,7 +105,7 @@ class Stage(Untokenized):
 def stage_of(setup: Setup, step: Step, previous: Stage | None = None) -> Stage | Done:
     if isinstance(step, Done):
         finish: Callable[[Any], Any] | None = unseal(setup.finish)
-        return Done(setup.ship(finish(step.result) if finish else step.result))
+        return replace(step, result=setup.ship(finish(step.result) if finish else step.result))
     number, blocks = (previous.number + 1, previous.blocks) if previous else (0, ())
     if step.columns:
         blocks = (*blocks, step.columns)

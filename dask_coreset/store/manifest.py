@@ -101,7 +101,7 @@ def disown(store: Folder) -> None:
 
 def _check_identity(store: Folder, identity: Mapping[str, Any]) -> None:
     stored = stored_identity(store)
-    found = [] if stored is None else list(differences(stored, identity, ""))
+    found = [] if stored is None else list(differences(stored, {**stored, **identity}, ""))
     if found:
         more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if len(found) > _DIFFERENCES_SHOWN else ""
         raise StoreError(

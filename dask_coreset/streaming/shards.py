@@ -68,7 +68,8 @@ def build_shard(
 ) -> Coreset:
     """The coreset of shard `i` of `n`, counted from 0. `run` is the ordinary build."""
     number, count = _checked(shard)
-    small = sum(part.nbytes for part in source.parts) <= SMALL_BYTES
+    # A Dask collection may give each shard its rows in another order, so its blocks stay whole if they can.
+    small = not source.graph and sum(part.nbytes for part in source.parts) <= SMALL_BYTES
     ways = count if small else -(-count // len(source.parts))
     shares = [divmod(unit, ways) for unit in range(number, len(source.parts) * ways, count)]
     chunks = [chunk for chunk, _ in shares]
@@ -96,7 +97,10 @@ def place_shards(coresets: Sequence[Coreset]) -> tuple[list[Array], int]:
     if len(counts) > 1:
         raise InputError(f"the shards come from different splits: into {' and '.join(map(str, counts))}")
     if len({shard["input"] for shard in shards}) > 1:
-        raise InputError("the shards were built from different inputs, or from one that changed or was read otherwise")
+        raise InputError(
+            "the shards were built from different inputs, from one that changed or was read otherwise, or by different "
+            "releases"
+        )
     given = np.bincount([shard["number"] for shard in shards], minlength=counts[0])
     for fault, numbers in (("given twice", np.flatnonzero(given > 1)), ("missing", np.flatnonzero(given == 0))):
         if len(numbers):

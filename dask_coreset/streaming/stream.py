@@ -14,6 +14,7 @@ from dask_coreset import runtime
 from dask_coreset.core.errors import CoresetError, InputError, StoreError, warn_of_shortfalls
 from dask_coreset.data import DataSource, DataSpec, fit_encoding, is_one_shot
 from dask_coreset.methods.options import split_options
+from dask_coreset.methods.sizing import stream_size
 from dask_coreset.problems import resolve
 from dask_coreset.results import Coreset
 from dask_coreset.store.folder import Folder
@@ -32,7 +33,8 @@ class Stream:
 
     Parameters
     ----------
-    problem, size, method, random_state : as for `build`
+    problem, method, random_state : as for `build`
+    size : the most rows that the coreset may have; 1,000 by default
     store : a folder or URL. Updates are durable from the next `checkpoint` or `close`, and a new `Stream` with the
         same settings goes on from there. `forget` and past ranges need a store.
     window : keep only the last so many rows, or with timestamps the last duration, such as "7d"
@@ -46,7 +48,7 @@ class Stream:
     def __init__(
         self,
         problem: Any,
-        size: int = 1000,
+        size: int | None = None,
         *,
         store: Any = None,
         window: Any = None,
@@ -60,6 +62,7 @@ class Stream:
     ) -> None:
         if not isinstance(sample_weight, str | None) or not isinstance(timestamp, str | None):
             raise InputError("sample_weight and timestamp must name columns; give values to update, batch by batch")
+        size = stream_size(size)
         objective, timing = resolve(problem), Timing.of(window, half_life, timestamp is not None)
         settings, reading = split_options(random_state, size=size, method=method, **options)
         spec = replace(reading.for_problem(objective.needs_target, objective.classifies), weight=sample_weight)
@@ -246,7 +249,7 @@ class Stream:
         return self._archive
 
 
-def build_from_batches(batches: Any, *, problem: Any, size: int = 1000, **arguments: Any) -> Coreset:
+def build_from_batches(batches: Any, *, problem: Any, size: int | None = None, **arguments: Any) -> Coreset:
     """`build` for an iterator of tables, arrays, (X, y) pairs or (X, y, sample_weight) triples."""
     with Stream(problem, size, **arguments) as stream:
         if stream.rows:

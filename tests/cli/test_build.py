@@ -146,3 +146,11 @@ def test_demo_beats_its_uniform_sample_and_keeps_other_data_safe(cli):
     assert excess["coreset"] < 1e-6 and excess["uniform"] > 1e-3
     assert len(pd.read_parquet("data")) == 20000
     assert "exists" in cli("demo --keep data", code=2).stderr
+
+
+def test_size_may_be_a_share_or_left_to_the_problem(cli, trips):
+    line = "build trips --target tipped --problem logistic --dry-run"
+    for option, size in [("", "1,000"), ("--size 0.1", "200"), ("--size 70", "70")]:
+        assert ["size", size] in [row.split() for row in cli(f"{line} {option}").stdout.splitlines()]
+    for wrong in ("0", "1.5", "many", "nan"):
+        assert "a share between 0 and 1" in cli(f"{line} --size {wrong}", code=2).output

@@ -41,7 +41,7 @@ CUTS = {
 def test_what_is_cut_from_one_collection_stays_paired(fit, change, cut):
     X, y, weights = CUTS[cut](REORDERED[change](dd.from_pandas(TABLE, 5)))
     if change == "anew each time" and "arrays" in cut:  # Dask has given each array a random order of its own
-        with pytest.raises(dc.InputError, match="cannot be matched by position; persist"):
+        with pytest.raises(dc.InputError, match=r"cannot be matched (by position|with them); .*persist"):
             fit(X, y, sample_weight=weights)
         return
     coreset = fit(X, y, sample_weight=weights, size=ROWS)
@@ -73,7 +73,7 @@ def test_partitions_that_change_their_length_are_refused_where_it_matters(fit):
     rng = np.random.default_rng(0)
     rows = dd.from_map(lambda _: TABLE[: rng.integers(100, ROWS)], range(3), meta=TABLE[:0])
     assert fit(rows[["a"]], rows.y).model.coef_ == pytest.approx([2])
-    with pytest.raises(dc.InputError, match="persist the collection"):
+    with pytest.raises(dc.InputError, match="persist the whole collection"):
         fit(rows, features=["a"], chunk_rows=500)
 
 
@@ -90,3 +90,29 @@ def test_rows_that_come_in_a_new_order_each_pass_give_a_right_coreset(method):
     best = np.logaddexp(0, (1 - 2 * table.y) * full.decision_function(table[["a", "b"]])).sum()
     assert coreset.weights @ losses == pytest.approx(best, rel=2e-3)
     np.testing.assert_allclose(coreset.model.coef_, full.coef_, atol=0.02)
+
+
+@pytest.mark.parametrize("persisted", ["X", "y", "both"])
+@pytest.mark.parametrize("change", ["merged", "shuffled", "sorted", "indexed", "grouped"])
+def test_parts_that_are_persisted_apart_are_paired_or_refused(fit, change, persisted):
+    rows = REORDERED[change](dd.from_pandas(TABLE, 5))
+    X, y = (
+        part.persist() if persisted in (name, "both") else part for name, part in [("X", rows[["a"]]), ("y", rows.y)]
+    )
+    try:
+        assert fit(X, y).model.coef_ == pytest.approx([2])
+    except dc.InputError as error:
+        assert "cut X, y and the weights from one collection" in str(error)
+    rows = rows.persist()
+    assert fit(rows[["a"]], rows.y).model.coef_ == pytest.approx([2])
+
+
+def test_parts_of_an_unshuffled_frame_may_be_persisted_apart(fit):
+    rows = dd.from_pandas(TABLE, 5)
+    assert fit(rows[["a"]].persist(), rows.y.persist()).model.coef_ == pytest.approx([2])
+
+
+def test_shards_of_a_collection_in_random_order_do_not_overlap(fit):
+    rows = dd.from_pandas(TABLE, 4).map_partitions(anew)
+    merged = dc.merge([fit(rows, features=["a"], shard=(number, 2), size=ROWS) for number in range(2)])
+    assert sorted(merged.to_frame()["id"]) == list(range(ROWS))

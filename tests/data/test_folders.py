@@ -187,3 +187,44 @@ def test_a_watched_folder_reads_parquet_as_a_build_does(feed, line):
     coreset, rejects = feed("in", "--problem", "linear", "--target", "y")
     assert coreset.input_rows == 399 and coreset.encoding.feature_names == ("x",)
     assert ["infinite" in rejects[0]["reason"], "checksum" in rejects[1]["reason"]] == [True, True]
+
+
+def test_files_of_a_delta_table_are_taken_only_if_all_are_live(fit, line):
+    write_deltalake("lake/t", pa.table(line(300, 0, -2)))
+    write_deltalake("lake/t", pa.table(line(200, 1)), mode="overwrite")
+    for files in (sorted(Path("lake/t").glob("*.parquet")), "lake/t*/*.parquet", "lake/**/*.parquet"):
+        with pytest.raises(dc.InputError, match="format 'delta', which is read only as a whole"):
+            fit(files)
+    write_deltalake("lake/t", pa.table(line(100, 2)), mode="append")
+    assert fit(DeltaTable("lake/t").file_uris()).input_rows == 300
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("values", [["01", "02", "10", "11"], ["1", "2", "x", "y", "z"], ["7", "8", "9"]])
+def test_a_watched_folder_types_hive_keys_as_a_build_does(fit, feed, line, values, format):
+    for number, value in enumerate(values):
+        os.makedirs(f"in/r={value}")
+        rows = line(100, number)
+        WRITERS[format](rows.assign(y=rows.y + 5 * (number % 2)), f"in/r={value}/rows.{format}")
+    built, (streamed, rejects) = fit("in"), feed("in", "--problem", "linear", "--target", "y")
+    assert not rejects and streamed.encoding.feature_names == built.encoding.feature_names
+    rows = built.to_frame()[["x", "r"]]
+    np.testing.assert_allclose(streamed.model.predict(rows), built.model.predict(rows), atol=1e-6)
+
+
+def test_a_watched_folder_lists_what_it_skips(feed, line):
+    os.mkdir("in")
+    line(100).to_csv("in/a.csv", index=False)
+    Path("in/notes.txt").write_text("exported on Monday\n")
+    assert "notes.txt" in feed("in", "--problem", "linear", "--target", "y")[0].summary()["skipped"]
+
+
+@pytest.mark.parametrize("length", [100, 30_000])
+def test_a_long_text_that_repeats_is_not_written_out_for_each_row(scan, line, length):
+    text = pa.DictionaryArray.from_arrays(np.zeros(2000, "i4"), ["x" * length])
+    pq.write_table(pa.table(line(2000)).append_column("doc", text), "a.parquet", store_schema=False)
+    for chunk_rows in (None, 500):
+        read = scan("a.parquet", target="y", exclude="doc", chunk_rows=chunk_rows)
+        assert sum(chunk.table.nbytes for chunk in read.chunks) < 400_000
+        assert read.rows.table["doc"][1999].as_py() == "x" * length
+        assert (read.rows.table["doc"].type == pa.string()) == (length == 100)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -26,6 +27,7 @@ FORMS = {
     "categorical": lambda words: words.dictionary_encode(),
     "list of categories": lambda words: in_list(words.dictionary_encode()),
     "struct of categories": lambda words: pa.StructArray.from_arrays([words.dictionary_encode()], ["to"]),
+    "list of an enum": lambda words: pl.Series(in_list(words)).cast(pl.List(pl.Enum(words.to_pylist()))).to_arrow(),
     "views": lambda words: words.cast(pa.binary()).cast(pa.binary_view()),
     "list of views": lambda words: in_list(words.cast(pa.string_view())),
 }

@@ -120,3 +120,32 @@ def test_a_stored_stream_refuses_other_roles_and_remembers_its_own(line, other):
 def test_rows_that_are_all_empty_are_called_so():
     with pytest.raises(dc.InputError, match=r"^every row is empty$"):
         dc.build(pd.DataFrame({"x": [np.nan] * 20}), problem="kmeans")
+
+
+@pytest.mark.parametrize("change", [{"target": 0}, {"target": 2, "features": [1]}, {"target": 2, "exclude": [1]}])
+def test_a_stored_stream_of_matrices_keeps_its_columns_roles(change):
+    rows = flights(0).to_numpy(float)
+    with dc.Stream("linear", 50, target=2, store="store") as stream:
+        stream.update(rows)
+    with pytest.raises(dc.StoreError, match="other settings"):
+        dc.Stream("linear", 50, store="store", **change)
+    with dc.Stream("linear", 50, target=2, store="store") as stream:
+        stream.update(rows)
+        assert stream.coreset().weights.sum() == pytest.approx(8000)
+
+
+def test_a_matrix_that_holds_its_target_may_follow_arrays_apart():
+    rows = flights(0).to_numpy(float)
+    with dc.Stream("linear", 50, store="store") as stream:
+        stream.update(rows[:, :2], rows[:, 2])
+    with dc.Stream("linear", 50, target=2, store="store") as stream:
+        stream.update(rows)
+        expected = np.linalg.lstsq(np.column_stack([rows[:, :2], np.ones(4000)]), rows[:, 2])[0]
+        np.testing.assert_allclose(stream.coreset().model.coef_, expected[:2], rtol=1e-6)
+
+
+def test_a_stream_refuses_a_series_of_another_name():
+    rows, stream = flights(0), dc.Stream("linear", 50)
+    stream.update(rows[["hour"]], rows.late)
+    with pytest.raises(dc.InputError, match="y is named 'w', but the stream's target is 'late'"):
+        stream.update(rows[["hour"]], rows.w)

@@ -11,6 +11,7 @@ from pathlib import Path
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -312,3 +313,46 @@ def test_the_feeds_refuse_what_a_build_refuses(fit, feed, content, option):
     with pytest.raises(dc.InputError, match=option):
         fit("in")
     assert option in feed("in", *LINEAR, code=2) and option in feed("in/a.csv", *LINEAR, code=2)
+
+
+@pytest.mark.parametrize("names", [["3.1", "3.10", "3.9"], ["+1", "1", "2"], ["m²", "m2", "m³"]])
+def test_categories_that_are_alike_stay_apart_in_the_output_and_in_a_merge(fit, line, names):
+    rows = line(600).assign(c=np.repeat(names, 200))
+    rows["y"] += 10 * np.repeat(range(3), 200)
+    rows.to_csv("a.csv", index=False)
+    shards = [fit("a.csv", categorical=["c"], shard=(number, 2)) for number in range(2)]
+    for coreset in (fit("a.csv", categorical=["c"]), dc.merge(shards)):
+        assert set(coreset.to_frame()["c"]) == set(names)
+        np.testing.assert_allclose(coreset.model.predict(rows), rows.y, atol=0.1)
+
+
+def test_durations_are_matched_by_value(fit, line):
+    rows = line(300).assign(c=pd.to_timedelta([5, 86_400, -3600.5] * 100, "s"))
+    rows["y"] += 10 * (np.arange(300) % 3)
+    rows.to_csv("a.csv", index=False)
+    np.testing.assert_allclose(fit("a.csv", categorical=["c"]).model.predict(rows), rows.y, atol=0.1)
+
+
+def test_odd_values_in_an_unused_column_do_no_harm(fit, line):
+    long = pl.from_pandas(line(100)).with_columns(c=pl.Series(range(100), dtype=pl.Int128))
+    for rows in (long, line(100).assign(c=pd.Series(["caf\udce9"] * 100, dtype=object))):
+        assert fit(rows, exclude="c").model.coef_ == pytest.approx([2], abs=0.01)
+
+
+def test_totals_of_joined_files_and_above_notes_are_rejected(fit, feed, line):
+    rows = line(200).abs().round(3).assign(name="n")[["name", "x", "y"]]
+    totalled = rows.to_csv(index=False) + f"Total,{rows.x.sum():.2f},{rows.y.sum():.2f}\n"
+    Path("a.csv").write_text(2 * totalled + "Source: the register,,\n")
+    coreset, rejects = feed("a.csv", *LINEAR, "--exclude", "name")
+    assert coreset.input_rows == 400 and sum("is a total" in str(line) for line in rejects) == 2
+    pd.concat([rows, rows.sum().to_frame().T.assign(name="Total")]).to_json("a.jsonl", orient="records", lines=True)
+    with pytest.raises(dc.InputError, match="is a total"):
+        fit("a.jsonl")
+    assert fit("a.jsonl", skip_footer=1).input_rows == 200
+
+
+def test_one_column_that_adds_up_by_chance_makes_no_total(fit, line):
+    rows = line(100).assign(op=["mean", "sum"] * 50, errors=0)
+    rows.loc[[3, 9, 99], "errors"] = [1, 1, 2]
+    rows.to_csv("a.csv", index=False)
+    assert fit("a.csv").input_rows == 100

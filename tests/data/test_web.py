@@ -97,3 +97,15 @@ def test_secrets_reach_neither_a_store_nor_a_message(fit, line, server, tmp_path
         with pytest.raises(dc.CoresetError, match=r"127\.0\.0\.1:\d+/\w+\.parquet") as caught:
             call()
         assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "tail", ["?rscd=attachment%3Bfilename*%3DUTF-8''a.csv&sig=SECRET", "?as=inline; name=a&sig=SECRET", "#token=SECRET"]
+)
+def test_no_form_of_a_token_reaches_a_store_or_a_message(fit, line, server, tmp_path, tail):
+    server.files["a.csv"] = line(100).to_csv(index=False).encode()
+    fit(f"{server.url}/a.csv{tail}", store=tmp_path)
+    assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"SECRET" in file.read_bytes()]
+    with pytest.raises(dc.InputError, match=r"gone\.csv: 404") as raised:
+        fit(f"{server.url}/gone.csv{tail}")
+    assert "SECRET" not in str(raised.value)

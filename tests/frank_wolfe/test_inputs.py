@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import partial
 
 import dask.array as da
 import dask.dataframe as dd
@@ -131,3 +132,14 @@ def test_margin_command(frame, X):
     assert "--C" in run("margin rows.csv --target side --features a,c", code=2).stderr
     assert "margin" in run("margin rows.csv --target side --features a,c --C 1").stdout
     assert "part of the input" in run("margin rows.csv --target side -o rows.csv", code=2).stderr
+
+
+def test_supporting_rows_have_their_own_types_and_no_other_rows_values(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=60), "b": rng.normal(size=60), "code": ["NA", *map(str, range(59))]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    named = table.assign(code=pd.Categorical(table.code))
+    for solve in (fw.minimum_enclosing_ball, partial(fw.densest_ball, tol=0.5)):
+        assert solve(tmp_path / "a.csv", exclude="code").rows.table["code"].type == "int64"
+        result = solve(named, exclude="code")
+        assert set(result.rows.table["code"].chunk(0).dictionary.to_pylist()) == set(table.code[result.indices])

@@ -176,3 +176,15 @@ def test_misuse_gets_clear_errors(toy, client):
         runtime.run(toy.source(), toy.chain(), client=client.scheduler.address)
     with pytest.raises(InputError, match="cannot be sent to the workers"):
         runtime.run(toy.source(), toy.chain(hook=(line for line in "")), client=client)
+
+
+def test_a_worker_with_another_scikit_learn_is_refused_by_name(toy, client, monkeypatch):
+    monkeypatch.setattr("sklearn.__version__", "0.1")
+    refusal = r"the worker tcp://.* has version .* of scikit-learn; install scikit-learn==0\.1"
+    with pytest.raises(JobError, match=refusal):
+        runtime.run(toy.source(), toy.chain(), client=client)
+    with pytest.raises(JobError, match=refusal):
+        list(runtime.map_tasks(abs, [1], client=client))
+    monkeypatch.setattr(submitting, "check_workers", lambda client: None)  # as for one that joins later
+    with pytest.raises(JobError, match=refusal):
+        runtime.run(toy.source(), toy.chain(), client=client)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import suppress
 
 import dask
@@ -18,7 +19,7 @@ from distributed import Client, Security
 
 import dask_coreset as dc
 from dask_coreset import runtime
-from dask_coreset.api import jobs
+from dask_coreset.api import estimating
 from dask_coreset.api.building import prepare_build
 
 OPTIONS = {"target": "label", "problem": "logistic", "size": 100, "chunk_rows": 2500, "pool_rows": 2000}
@@ -102,7 +103,9 @@ def test_a_file_cut_short_during_a_run_is_named_and_the_run_resumes_once_it_is_w
 
 
 def test_the_estimate_is_near_what_a_build_stores(frame, folder, tmp_path):
-    estimate = jobs.estimate(*prepare_build(folder, **OPTIONS, random_state=0, max_rounds=2), store=tmp_path / "store")
+    estimate = estimating.estimate(
+        *prepare_build(folder, **OPTIONS, random_state=0, max_rounds=2), store=tmp_path / "store"
+    )
     assert not list(tmp_path.iterdir())
     held = []
 
@@ -116,7 +119,7 @@ def test_the_estimate_is_near_what_a_build_stores(frame, folder, tmp_path):
     assert 0.5 < estimate.scratch_bytes / max(map(sum, held)) < 3
     for part in range(2):
         frame[: 2000 * (part + 1)].to_csv(tmp_path / f"{part}.csv", index=False)
-    estimate = jobs.estimate(*prepare_build(str(tmp_path / "*.csv"), **OPTIONS, random_state=0))
+    estimate = estimating.estimate(*prepare_build(str(tmp_path / "*.csv"), **OPTIONS, random_state=0))
     assert estimate.rows == pytest.approx(6000, rel=0.05)
 
 
@@ -287,3 +290,42 @@ def test_an_unreachable_scheduler_is_named(tmp_path):
         for place in ({"scheduler": f"tcp://127.0.0.1:{ours.getsockname()[1]}"}, {"scheduler_file": tmp_path / "no"}):
             with pytest.raises(dc.JobError, match=str(*place.values())), runtime.connect(**place):
                 pass
+
+
+@pytest.mark.parametrize("options", [{"tol": 1e-13}, {"method": "caratheodory", "initial_queries": 2}])
+def test_a_higher_limit_of_rounds_goes_on_from_the_store(folder, tmp_path, options):
+    with pytest.warns(dc.ShortfallWarning, match="max_rounds"):
+        first = build(folder, store=tmp_path, max_rounds=1, **options)
+    reports = []
+    with warnings.catch_warnings(action="ignore"):
+        more = build(folder, store=tmp_path, max_rounds=3, progress=reports.append, **options)
+        assert bits(more) == bits(build(folder, max_rounds=3, **options)) == bits(dc.load(tmp_path))
+        assert more.passes > first.passes
+        assert min(report.passes for report in reports if report.chunks_done < report.chunks) >= first.passes - 1
+        build(folder, store=tmp_path, **options)
+    assert not (tmp_path / "memos").exists()
+
+
+def test_the_estimate_follows_the_encoded_width_and_the_classes(frame):
+    def estimate(rows):
+        return estimating.estimate(*prepare_build(rows, target="label", problem="logistic", chunk_rows=2500))
+
+    plain = estimate(frame)
+    wide = estimate(frame.assign(city=np.char.add("c", (np.arange(40_000) % 200).astype(str))))
+    classes = estimate(frame.assign(label=np.arange(40_000) % 100))
+    assert [each.demand.width for each in (plain, wide)] == [8, 205] and classes.demand.classes == 100
+    assert plain.demand.size == 1000 < classes.demand.size
+    assert min(wide.peak_bytes, classes.peak_bytes) > plain.peak_bytes + (200 << 20)
+    sorted_rows = frame.assign(label=np.arange(40_000) // 100 == 50)  # the chunks that are looked at have one class
+    assert estimate(sorted_rows).demand.classes == 2
+
+
+def test_a_job_that_cannot_fit_is_refused_before_its_rounds(frame, monkeypatch):
+    monkeypatch.setattr("dask_coreset.runtime.estimates.memory_limit", lambda: 400 << 20)
+    rows, reports = frame.assign(label=np.arange(40_000) % 300), []
+    with pytest.raises(dc.InputError, match=r"cannot fit: with 8 encoded columns, 300 classes.*150\.00 MiB to spare"):
+        dc.build(rows, target="label", problem="logistic", progress=reports.append)
+    assert {report.label for report in reports} == {"survey"}
+    with pytest.raises(dc.InputError, match="cannot fit"):
+        estimating.estimate(*prepare_build(rows, target="label", problem="logistic"))
+    assert dc.build(frame, target="label", problem="logistic").input_rows == 40_000

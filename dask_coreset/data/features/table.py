@@ -13,7 +13,7 @@ from scipy import sparse
 
 from dask_coreset.core.batch import Array, Batch, Matrix
 from dask_coreset.core.errors import InputError
-from dask_coreset.core.tables import Cells, decoded, without_unused_values
+from dask_coreset.core.tables import Cells, decoded, is_number, without_unused_values
 from dask_coreset.data.features.matrix import all_finite
 from dask_coreset.data.features.profile import TableProfile, refuse_infinity
 from dask_coreset.data.features.verdict import Category, Number, Verdict
@@ -82,7 +82,9 @@ class TableEncoding:
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
         """Each column's one type, which follows from all the rows."""
-        return dict(zip(self.profile.types.names, self.profile.types.types, strict=True))
+        types = dict(zip(self.profile.types.names, self.profile.types.types, strict=True))
+        numeric = [column for column in self.categories if is_number(types[column.name])]
+        return types | {column.name: pa.string() for column in numeric if not column.levels.spelled_as_numbers}
 
     def labels(self, found: Array) -> Array:
         """The label that each of these distinct raw ones stands for."""

@@ -111,7 +111,7 @@ def _check_text(head: bytes, name: str) -> None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(f"{name} is not UTF-8 text; pass encoding='utf-16' (--encoding utf-16)")
     if b"\0" in head:
-        raise InputError(f"{name} is not UTF-8 text; name its encoding (--encoding) or its format (--format)")
+        raise InputError(f"{name} is not UTF-8 text; unpack it, or name its encoding (--encoding) or format (--format)")
 
 
 def _sniff(lines: list[bytes], name: str, separator: str | None) -> tuple[str, str | None]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+import pandas as pd
 from dask.base import collections_to_expr, tokenize
 from dask.core import flatten
 from dask.delayed import Delayed
@@ -22,6 +24,12 @@ from dask_coreset.data.formats.memory import as_values, content_hash, has_names,
 from dask_coreset.data.pieces import CHUNK_BYTES, Context, Input, Piece
 
 _DISK_SHUFFLE = "shuffle-partition-"  # the tasks that append to the parts of a shuffle on disk
+_JOINED = re.compile(r"(blockwisemerge|sort_index)-")
+_UNPAIRED = (
+    "the rows of a shuffled, merged, sorted or grouped Dask collection have no fixed order, so values that were "
+    "computed or persisted apart cannot be matched with them; cut X, y and the weights from one collection, after "
+    "any persist, or name its columns with target and sample_weight"
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,11 +44,11 @@ class Blocks(Piece):
             blocks = [np.ascontiguousarray(block) for block in blocks]
         if len(blocks) > 1:
             blocks = [sparse.hstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.hstack(blocks)]
-        rows, first_rows = _glance(context.needed[self.needs[0]]) if self.first_rows else (blocks[0].shape[0], None)
+        rows, first_rows = blocks[0].shape[0], self.first_rows and _first_rows(context.needed[self.needs[0]])
         if self.whole not in (None, rows) or first_rows != self.first_rows:
             raise InputError(
                 f"a block of {self.name} has other rows than Dask's chunk sizes or an earlier computation gave, so "
-                "they cannot be matched by position; persist the collection, so that it stays the same"
+                "they cannot be matched by position; persist the whole collection before you cut X and y from it"
             )
         return row_range(blocks[0], self.skip, self.span.stop)
 
@@ -62,34 +70,48 @@ def open_collections(collections: Mapping[str, Any], *, alone: bool, counted: bo
             expression = collections_to_expr(list(alike.values()), not any(map(_shuffles, alike.values()))).optimize()
             graph |= expression.__dask_graph__()
             keys |= zip(alike, expression.__dask_keys__(), strict=True)
-    if not alone and any(map(_is_append, graph)):
-        raise InputError(
-            "the rows of a shuffled, merged, sorted or grouped Dask collection have no fixed order, so values in "
-            "memory cannot be matched with them; make those a column of the collection, or persist it first"
-        )
+    tasks = [set(cull(graph, list(flatten(own)))[0]) for own in keys.values()] if len(keys) > 1 else [set(graph)]
+    shuffled, related = [any(map(_is_append, own)) for own in tasks], bool(set.intersection(*tasks))
+    # Parts of a merged frame that were persisted apart have each been through a shuffle of their own.
+    merged_apart = not related and not all(shuffled) and any(_JOINED.search(str(key)) for key in graph)
+    if merged_apart or (any(shuffled) and not (alone and all(shuffled))):
+        raise InputError(_UNPAIRED)
     graph = _in_fixed_order(graph)
     inputs = {name: _open(collections[name], name, keys[name], graph) for name in collections}
     blocks = {name: [piece.needs[0] for piece in each.pieces] for name, each in inputs.items() if each.rows is None}
     # Arrays that were made from frames have tasks of their own, even for what the frames shared.
     together = alone and (len(inputs) == 1 or all(map(_is_frame, collections.values())))
     alike_in_number = together and not counted and len(set(map(len, blocks.values()))) == 1
-    if alike_in_number and (
-        len(blocks) == 1 or set.intersection(*(set(cull(graph, own)[0]) for own in blocks.values()))
-    ):
+    if alike_in_number and (len(blocks) == 1 or related):
         return inputs  # their blocks pair up, whatever their lengths
     layers, glance = HighLevelGraph({"blocks": dict[Any, Any](graph)}, {"blocks": set()}), dask.delayed(_glance)
     glances = {name: [glance(Delayed(key, layers, layer="blocks")) for key in own] for name, own in blocks.items()}
-    for name, seen in dask.compute(glances)[0].items():
+    found = dask.compute(glances)[0]
+    for beside in zip(*found.values(), strict=False):
+        if len({seen.labels for seen in beside}) == 1 and len({seen.order for seen in beside}) > 1:
+            raise InputError(_UNPAIRED)
+    for name, seen in found.items():
         pieces: Any = inputs[name].pieces
         if not together:
-            pieces = [replace(piece, first_rows=digest) for piece, (_, digest) in zip(pieces, seen, strict=True)]
-        inputs[name] = replace(inputs[name], pieces=pieces).counted([rows for rows, _ in seen])
+            pieces = [replace(piece, first_rows=own.first_rows) for piece, own in zip(pieces, seen, strict=True)]
+        inputs[name] = replace(inputs[name], pieces=pieces).counted([own.rows for own in seen])
     return inputs
 
 
-def _glance(block: Any) -> tuple[int, str]:
-    """A block's length, and a digest of its first rows."""
-    return block.shape[0], content_hash(as_values(block.head(8) if hasattr(block, "head") else block[:8], "a block"))
+class _Glance(NamedTuple):
+    rows: int
+    first_rows: str
+    labels: int  # a digest of the index, in any order
+    order: int  # and in its own
+
+
+def _glance(block: Any) -> _Glance:
+    labels = pd.util.hash_pandas_object(getattr(block, "index", pd.RangeIndex(block.shape[0]))).to_numpy()
+    return _Glance(len(labels), _first_rows(block), int(labels.sum()), int(labels.cumsum().sum()))
+
+
+def _first_rows(block: Any) -> str:
+    return content_hash(as_values(block.head(8) if hasattr(block, "head") else block[:8], "a block"))
 
 
 def _is_frame(data: Any) -> bool:

@@ -23,6 +23,20 @@ _OPTION_NAMES = {
 
 
 def open_delta(path: str, name: str, spec: DataSpec) -> Input:
+    urls, constants, columns = _read_log(path, name, spec)
+    if not urls:
+        raise InputError(f"{name} is empty: the input has no rows")
+    files = [file for url in urls for file in list_files([url], spec.storage_options)]
+    # A file that was written before a column was added has nulls there.
+    return replace(open_parquet(files, name, spec, constants), columns=columns, lacking={}, ragged=True)
+
+
+def live_files(path: str, spec: DataSpec) -> set[str]:
+    return set(_read_log(path, path, spec)[0])
+
+
+def _read_log(path: str, name: str, spec: DataSpec) -> tuple[list[str], list[dict[str, pa.Scalar]], tuple[str, ...]]:
+    """The URLs of a Delta Lake table's live files, the partition of each, and the table's columns."""
     try:
         from deltalake import DeltaTable
     except ImportError:
@@ -44,16 +58,11 @@ def open_delta(path: str, name: str, spec: DataSpec) -> Input:
             [("modification_time", "ascending"), ("path", "ascending")]
         )
         columns, partitions = tuple(field.name for field in table.schema().fields), table.metadata().partition_columns
-    if not len(added):
-        raise InputError(f"{name} is empty: the input has no rows")
     urls = [
         place if "://" in place else filesystem.unstrip_protocol(f"{root.rstrip('/')}/{place}")
         for place in map(unquote, added["path"].to_pylist())
     ]
-    files = [file for url in urls for file in list_files([url], spec.storage_options)]
-    constants = [{key: added[f"partition.{key}"][row] for key in partitions} for row in range(len(added))]
-    # A file that was written before a column was added has nulls there.
-    return replace(open_parquet(files, name, spec, constants), columns=columns, lacking={}, ragged=True)
+    return urls, [{key: added[f"partition.{key}"][row] for key in partitions} for row in range(len(added))], columns
 
 
 def _refuse(title: str, path: str, name: str, spec: DataSpec) -> Input:

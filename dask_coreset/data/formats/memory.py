@@ -80,7 +80,8 @@ def as_values(data: Any, name: str) -> Any:
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.filled(data.astype(np.float64), np.nan) if np.ma.is_masked(data) else np.asarray(data)
     if type(data).__module__.startswith("polars") and hasattr(data, "collect_schema"):
-        return data.lazy().collect().to_arrow()
+        too_long = {name: str for name, kind in data.collect_schema().items() if str(kind).endswith("Int128")}
+        return data.lazy().cast(too_long).collect().to_arrow()
     if isinstance(data, pa.Table | pa.RecordBatch | dict) or (
         hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
     ):
@@ -126,8 +127,9 @@ def arrow_column(column: pd.Series) -> Any:
         return arrow_column(column.sparse.to_dense())
     try:
         return pa.array(_named_bins(column), from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of mixed types, such as numbers and a stray word
-        return as_cells(pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True))
+    except (pa.ArrowException, OverflowError, UnicodeError):  # objects of mixed types, such as numbers and a stray word
+        text = column.astype(object).map(lambda value: str(value).encode(errors="backslashreplace"), na_action="ignore")
+        return as_cells(pa.array(text, pa.string(), from_pandas=True))
 
 
 def _named_bins(column: pd.Series) -> pd.Series:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,8 @@ from dask_coreset.data.spec import WEIGHT_COLUMN, DataSpec
 from dask_coreset.data.values import as_numbers
 
 PAGE_BUFFER_BYTES = 1 << 18
+LONG_BYTES = 256  # of a value that is not written out for each row that has it
+_CUT_BYTES = 60  # some writers cut the values in their statistics to 64 bytes
 RECORD_KEY = b"dask_coreset.record"  # in the footer of a saved coreset
 
 
@@ -26,6 +28,7 @@ RECORD_KEY = b"dask_coreset.record"  # in the footer of a saved coreset
 class RowGroups(Piece):
     groups: range
     exposure: str | None  # the column by which a saved coreset of format 1 multiplied its weights
+    repeated: Mapping[str, pa.DataType]  # columns that may repeat long values, and so are read as dictionaries
 
     @property
     def follows_on(self) -> bool:
@@ -37,13 +40,17 @@ class RowGroups(Piece):
             if self.rows == self.whole:
                 with file.open() as stream:
                     # A page that is decoded while it is still in the CPU's cache is a fifth quicker.
-                    parquet = _open(stream, pre_buffer=not file.local, buffer_size=PAGE_BUFFER_BYTES * file.local)
+                    buffer = PAGE_BUFFER_BYTES * file.local
+                    parquet = _open(stream, self.repeated, pre_buffer=not file.local, buffer_size=buffer)
                     table = parquet.read_row_groups(self.groups, use_threads=False)
             else:
-                begin = partial(_Batches, file, self.groups, self.rows or 0)
+                begin = partial(_Batches, file, self.groups, self.rows or 0, self.repeated)
                 table = context.cursors.read(
                     (file.path, self.groups), self.skip, self.span.stop, self.whole or 0, begin
                 )
+        for name, kind in self.repeated.items():
+            if not any(chunk.dictionary.nbytes > LONG_BYTES * len(chunk.dictionary) for chunk in table[name].chunks):
+                table = with_column(table, name, table[name].cast(kind))
         if self.exposure is not None:
             exposure = as_numbers(table[self.exposure], DataSpec(), "the exposure", np.arange(len(table)))
             table = with_column(table, WEIGHT_COLUMN, pa.array(table[WEIGHT_COLUMN].to_numpy() / exposure))
@@ -53,8 +60,9 @@ class RowGroups(Piece):
 class _Batches:
     """Decodes row groups page by page, so that memory follows the chunk and not the group."""
 
-    def __init__(self, file: File, groups: range, rows: int) -> None:
-        parquet = _open(file.open(), pre_buffer=False, buffer_size=PAGE_BUFFER_BYTES * (1 if file.local else 8))
+    def __init__(self, file: File, groups: range, rows: int, repeated: Iterable[str]) -> None:
+        buffer = PAGE_BUFFER_BYTES * (1 if file.local else 8)
+        parquet = _open(file.open(), repeated, pre_buffer=False, buffer_size=buffer)
         self._batches = parquet.iter_batches(max(rows, 1024), groups, use_threads=False)
         self._held = parquet.schema_arrow.empty_table()
         self._position = 0  # of the first held row
@@ -72,7 +80,8 @@ class _Batches:
         return table
 
 
-def _open(stream: Any, **options: Any) -> pq.ParquetFile:
+def _open(stream: Any, repeated: Iterable[str], **options: Any) -> pq.ParquetFile:
+    options["read_dictionary"] = list(repeated)
     # Spark's INT96 times reach the year 9999, which nanoseconds do not.
     return pq.ParquetFile(stream, page_checksum_verification=True, coerce_int96_timestamp_unit="us", **options)
 
@@ -89,9 +98,10 @@ class _Footer:
     nbytes: int
     weight: str | None  # for a saved coreset, the column that its build took weights from
     exposure: str | None
+    repeated: dict[str, pa.DataType]
 
 
-def _read_footer(layouts: list[tuple[Any, tuple[str, ...], tuple[str, ...]]], file: File) -> _Footer:
+def _read_footer(layouts: list[tuple[Any, ...]], file: File) -> _Footer:
     """`layouts` keeps the last schema, since converting one takes longer than reading it."""
     with reading(file.name, "Parquet"), file.open() as stream:
         metadata = pq.read_metadata(stream)
@@ -99,7 +109,8 @@ def _read_footer(layouts: list[tuple[Any, tuple[str, ...], tuple[str, ...]]], fi
         if layout is None or not layout[0].equals(metadata.schema):
             schema = metadata.schema.to_arrow_schema()
             index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
-            layout = metadata.schema, tuple(name for name in schema.names if not _is_unnamed_index(name)), tuple(index)
+            names = tuple(name for name in schema.names if not _is_unnamed_index(name))
+            layout = metadata.schema, names, tuple(index), _text_columns(metadata.schema, schema)
             layouts[:] = [layout]
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         record = (metadata.metadata or {}).get(RECORD_KEY, b"{}") if WEIGHT_COLUMN in layout[1] else b"{}"
@@ -108,13 +119,31 @@ def _read_footer(layouts: list[tuple[Any, tuple[str, ...], tuple[str, ...]]], fi
     plain = 8 * len(layout[1]) * metadata.num_rows
     stored = sum(group.total_byte_size for group in groups)
     return _Footer(
-        *layout[1:],
+        layout[1],
+        layout[2],
         [group.num_rows for group in groups],
         # Page headers make numbers a little larger than they are in memory; only long text counts.
         stored if stored > 1.5 * plain else plain,
         encoding.get("spec", old_roles).get("weight"),
         old_roles.get("exposure"),
+        {field.name: field.type for position, field in layout[3] if groups and _may_swell(groups[0].column(position))},
     )
+
+
+def _text_columns(stored: pq.ParquetSchema, schema: pa.Schema) -> list[tuple[int, pa.Field]]:
+    """The columns of text or bytes, by their positions among the stored ones."""
+    kinds = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    fields = {field.name: field for field in schema if field.type in kinds and schema.get_field_index(field.name) >= 0}
+    paths = [stored.column(position).path for position in range(len(stored))] if fields else []
+    return [(position, fields[path]) for position, path in enumerate(paths) if path in fields]
+
+
+def _may_swell(column: pq.ColumnChunkMetaData) -> bool:
+    """A footer gives the size of a dictionary and its codes, and not that of the values that they stand for."""
+    if not column.has_dictionary_page or column.total_uncompressed_size > LONG_BYTES * column.num_values:
+        return False
+    found = column.statistics
+    return not (found and found.has_min_max) or max(len(found.min_raw), len(found.max_raw)) > _CUT_BYTES
 
 
 def open_parquet(
@@ -126,7 +155,8 @@ def open_parquet(
     pieces = []
     for file, footer, own in found:
         row_bytes, first = footer.nbytes / (sum(footer.rows) or 1), 0
-        shared: dict[str, Any] = {"name": file.name, "files": (file,), "constants": own, "exposure": footer.exposure}
+        shared: dict[str, Any] = {"name": file.name, "files": (file,), "constants": own}
+        shared |= {"exposure": footer.exposure, "repeated": footer.repeated}
         for run in list(pack(range(len(footer.rows)), footer.rows, default_chunk_rows(row_bytes))) or [()]:
             rows = sum(footer.rows[group] for group in run)
             groups = range(run[0], run[-1] + 1) if run else range(0)

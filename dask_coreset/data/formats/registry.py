@@ -47,7 +47,7 @@ def open_paths(data: Any, spec: DataSpec) -> Input:
     if len(paths) == 1 and (format := folder_format(paths[0], spec)):
         return format.open(paths[0], name, spec)
     listed = list_files(paths, spec.storage_options)
-    refuse_tables(paths, listed, spec)
+    refuse_tables(listed, spec)
     listed, shared = _with_hive_keys(listed) if isinstance(data, list | tuple) else (listed, ())
     formats = choose_files(listed, spec)
     if not formats:
@@ -80,18 +80,24 @@ def folder_format(path: str, spec: DataSpec) -> Format | None:
     return None
 
 
-def refuse_tables(paths: Sequence[str], files: Sequence[File], spec: DataSpec) -> None:
-    """Refuse folders and patterns that hold such a table, or lie in one: they have its dead files too."""
-    suspects: dict[str, None] = {}
+def refuse_tables(files: Sequence[File], spec: DataSpec) -> None:
+    """Refuse folders and patterns that hold such a table, or files that lie in one and may be dead."""
+    suspects: dict[str, list[File]] = {}
     for file in files:
+        url = file.filesystem.unstrip_protocol(file.path)
         if inside := re.search(r"/(_delta_log|\.hoodie|metadata)/[^/]*$|/(zarr\.json|\.zarray)$", f"/{file.relative}"):
-            suspects[file.filesystem.unstrip_protocol(file.path.removesuffix(inside[0]))] = None
-    for path in paths if any(file.relative for file in files) else ():
-        folder = re.sub(r"/[^/]*[*?[].*", "", path if "://" in path else os.path.abspath(path))
-        suspects[re.sub(r"(/data)?(/[^/]*=[^/]*)*/?$", "", folder, count=1)] = None
-    for folder in suspects:
-        if format := folder_format(folder, replace(spec, format=None)):
-            raise InputError(f"{folder} is in the format {format.name!r}, which is read only as a whole, by itself")
+            suspects.setdefault(url.removesuffix(inside[0]), []).append(file)
+        elif file.suffix in parquet.FORMAT.suffixes and (file.relative or len(files) > 1) and "?" not in url:
+            suspects.setdefault(re.sub(r"(/data)?(/[^/]*=[^/]*)*/[^/]*$", "", url, count=1), []).append(file)
+    folders = {own[0]: folder for folder, own in suspects.items() if not folder.startswith("http")}
+    formats = each_file(lambda file: folder_format(folders[file], replace(spec, format=None)), list(folders))
+    for folder, format in zip(folders.values(), formats, strict=True):
+        urls = {file.filesystem.unstrip_protocol(file.path) for file in suspects[folder]}
+        if format and not (format is lakehouse.DELTA and urls <= lakehouse.live_files(folder, spec)):
+            raise InputError(
+                f"{folder.removeprefix('file://')} is in the format {format.name!r}, which is read only as a whole, "
+                "by itself"
+            )
 
 
 def _with_hive_keys(files: Sequence[File]) -> tuple[list[File], tuple[str, ...]]:

@@ -144,10 +144,10 @@ class ByteRange(Piece):
 
     def _checked(self, context: Context) -> pa.Table:
         table, spec = self._parse(context, self.start, self.stop), self.syntax.spec
-        if self.stop < self.cuts[-1] or not self.syntax.tabular:
+        if self.stop < self.cuts[-1]:
             return table
         # Spreadsheets pad a file with rows of separators. Higher up such a row keeps its place, as it does in pandas.
-        if (empty := empty_rows(table)) is not None:
+        if self.syntax.tabular and (empty := empty_rows(table)) is not None:
             table = table[: 0 if empty.all() else len(table) - int(empty[::-1].argmin())]
         if spec.skip_footer is None and len(table):
             sums = Sums()

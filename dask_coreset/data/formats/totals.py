@@ -18,8 +18,10 @@ class Sums:
 
     def __init__(self) -> None:
         self._columns: dict[str, tuple[float, int, float]] = {}
+        self._rows = 0
 
     def add(self, table: pa.Table) -> None:
+        self._rows += len(table)
         for name, column in zip(table.schema.names, table.columns, strict=True):
             if is_number(column.type):
                 values = np.nan_to_num(column.to_numpy(), posinf=0, neginf=0).astype(np.float64, copy=False)
@@ -35,7 +37,10 @@ class Sums:
         """Whether a row is the total. Without a label that says so, it takes more to rule out chance."""
         columns = [column for column in self._beside(row) if column[0] or column[1]]
         if _is_labelled(row):  # its other columns may hold means
-            return any(count > 1 and np.isclose(value, total, 1e-2, 0) for value, total, count, _ in columns)
+            values, totals, counts, _ = np.reshape(columns, (-1, 4)).T
+            summed = (counts > 1) & np.isclose(values, totals, 1e-2, 0)
+            averaged = np.isclose(values * self._rows, totals, 5e-2, 0)
+            return bool(summed.any() and 2 * (summed | averaged).sum() >= len(columns))
         sums = [
             count > 3 and np.isclose(value, total, 1e-3, 0) and (abs(value) > peak or value % 1 > 0)
             for value, total, count, peak in columns

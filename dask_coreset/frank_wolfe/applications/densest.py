@@ -80,7 +80,7 @@ def _search(count: int | None, tol: float, found: Survey, rows: Batch) -> Done:
             members=rows.index[members],
             indices=support.index,
             weights=support.weights,
-            rows=support,
+            rows=found.view.encoding.shown(support),
             gap=max(radius / lower - 1, 0.0) if lower else 0.0,
             passes=1,
             history=fit.history,

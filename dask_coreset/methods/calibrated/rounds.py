@@ -137,6 +137,7 @@ class _Run:
             self.queries,
             self.history,
             None if totals.top is None else view.prepare(totals.top.rows),
+            decision.reason is Reason.ROUND_LIMIT,
             error=error,
             refit_error=None if error is None else error + abs(lost),
             shortfalls=tuple(shortfalls),

@@ -109,5 +109,5 @@ def _after_pass(survey: Survey, rounds: Rounds, root: RoundSummary) -> Step:
         return _next_pass(survey, rounds)
     kept, objective = rounds.kept, rounds.chooser.objective
     reason = "stopped at its limit of rounds" if rounds.cut_short else "stopped gaining"
-    found = kept.rows, kept.solution, rounds.queries, rounds.history, kept.influential
+    found = kept.rows, kept.solution, rounds.queries, rounds.history, kept.influential, rounds.cut_short
     return conclude(survey, objective, rounds.settings, *found, shortfalls=rounds.shortfalls, stop_reason=reason)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.randomness import keyed_rng
@@ -38,5 +39,10 @@ def _finish(survey: Survey, objective: Objective, settings: Settings, scan: Pool
     if error is None and settings.tol:
         notes += (UNCHECKED_TOL,)
     worst = None if totals.top is None else view.prepare(totals.top.rows)
-    findings = {"error": error, "refit_error": error, "shortfalls": notes, "stop_reason": "needs only one round"}
+    findings: dict[str, Any] = {
+        "error": error,
+        "refit_error": error,
+        "shortfalls": notes,
+        "stop_reason": "needs only one round",
+    }
     return conclude(survey, objective, settings, rows, solution, [scan.expansion.query], [line], worst, **findings)

@@ -21,7 +21,7 @@ from dask_coreset.problems.linear.gradient import GradientExpansion, in_float64,
 from dask_coreset.problems.linear.losses import Terms
 from dask_coreset.problems.linear.newton import DIRECT_PARAMETERS, Correction, hessians
 
-_DENSE_PARAMETERS = 150  # past this a dense Hessian costs more than the pass that it saves
+DENSE_PARAMETERS = 150  # past this a dense Hessian costs more than the pass that it saves
 _SINGLE_CONDITION = 30  # below it, single precision is enough for a Hessian that only corrects a short step
 _WORST_CONDITION = 1e5  # of the centred columns; rounding in a Hessian grows with its square
 
@@ -45,7 +45,7 @@ class TaylorExpansion(GradientExpansion):
         form, X, width = plain.form, batch.X, batch.X.shape[1] + 1
         side = width * (form.outputs if form.loss.coupled else np.sqrt(form.outputs))
         cheap = form.loss.quadratic or (is_scant(X) and not form.loss.coupled)
-        if side > (DIRECT_PARAMETERS if cheap else _DENSE_PARAMETERS) or plain.condition > _WORST_CONDITION:
+        if side > (DIRECT_PARAMETERS if cheap else DENSE_PARAMETERS) or plain.condition > _WORST_CONDITION:
             return cls(**vars(plain))
         # Centring would fill a sparse matrix.
         return cls(**vars(plain), centre=(batch.weights @ X) / batch.weights.sum() * (not is_scant(X)))

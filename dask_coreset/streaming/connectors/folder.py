@@ -7,15 +7,20 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
+import pyarrow as pa
 
 from dask_coreset.core.errors import InputError
+from dask_coreset.core.tables import as_cells
 from dask_coreset.data.files import File, hive_columns, list_files, reading, resolve
 from dask_coreset.data.formats.registry import choose_files, refuse_tables
 from dask_coreset.data.pieces import Format, Input
+from dask_coreset.data.spec import DataSpec
+from dask_coreset.data.values import value_type
 from dask_coreset.streaming.connectors.records import Records
 from dask_coreset.streaming.connectors.screen import Screen
 
@@ -38,6 +43,7 @@ class FolderFeed:
         self._queue: list[File] = []
         self._versions: dict[str, str] | None = None  # of the files from which the `_formats` were told
         self._formats: dict[str, Format] = {}
+        self._constants: dict[str, dict[str, pa.Scalar]] = {}
 
     def pull(self, seconds: float) -> bool:
         if not self._queue:
@@ -64,12 +70,16 @@ class FolderFeed:
             return []
         versions = {file.path: _version(file) for file in files}
         if versions != self._versions:
-            refuse_tables([self._folder], files, self._options)
+            refuse_tables(files, self._options)
             try:
-                self._formats = {file.path: format for file, format in choose_files(files, self._options).items()}
+                chosen = choose_files(files, self._options)
             except InputError:  # a file whose name does not tell its format has gone, or is cut short so far
                 return []
-            self._versions = versions
+            self._versions, self._formats = versions, {file.path: format for file, format in chosen.items()}
+            self._constants = dict(zip(self._formats, _hive_constants(list(chosen), self._options), strict=True))
+            self._screen.stream.position["skipped"] = [
+                file.relative for file in files if file.size and file not in chosen
+            ]
         waiting = [
             file
             for file in files
@@ -125,6 +135,8 @@ class FolderFeed:
         opened = None
         try:
             opened = format.open([file], file.name, stream.spec)
+            pieces = [replace(piece, constants=self._constants[file.path]) for piece in opened.pieces]
+            opened = replace(opened, pieces=pieces)
             stream.update(iter([opened]), batch_id=name)
         except InputError:  # that takes all of a file or nothing
             if format.syntax is None and (opened is None or opened.columns is None):
@@ -141,8 +153,19 @@ class FolderFeed:
         for block in _blocks(file, sys.maxsize if file.compression else file.size or 0):
             first = not (records.count or skipped)
             yield from self._screen.records(
-                records.feed(block, not block, before.count), first, hive_columns([file])[0]
+                records.feed(block, not block, before.count), first, self._constants[file.path]
             )
+
+
+def _hive_constants(files: list[File], spec: DataSpec) -> list[dict[str, pa.Scalar]]:
+    """All the files tell whether a key is a number or a category, which the one that comes first might not show."""
+    constants = hive_columns(files)
+    for key in {key for own in constants for key in own}:
+        values = as_cells(pa.chunked_array([[own[key] for own in constants if key in own]]))
+        for own in constants if value_type(values, spec) == pa.string() else ():
+            if key in own:
+                own[key] = pa.array([own[key]]).dictionary_encode()[0]
+    return constants
 
 
 def _version(file: File) -> str:

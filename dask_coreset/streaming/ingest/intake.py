@@ -85,6 +85,10 @@ class Layout:
             ]
             spec = replace(spec, columns=ours.columns, inputs=tuple(filter(spec.uses, inputs)))
         fault = _difference(spec, ours)
+        if not ours.columns and not ours.inputs:  # no column of its matrices had a role, or release 0.1 did not note it
+            spec = ours
+        elif not ours.columns and spec != ours:
+            fault = fault or "another target or other features among its matrices' columns"
         if spec.weight != ours.weight or not {*given.categorical} & {*ours.roles} <= {*ours.categorical}:
             fault = fault or "other weights or other categorical columns than the stream"
         if fault:
@@ -112,6 +116,8 @@ class Intake:
             return self.spec
         own = {name: getattr(self.spec, name) for name in (*LAYOUT, "chunk_rows", "storage_options")}
         spec = layout.encoding.spec
+        if not (spec.columns or spec.inputs) and (self.spec.target or self.spec.features or self.spec.exclude):
+            return replace(self.spec, standardize=spec.standardize)  # its width is that of the features alone
         return replace(spec, **own, predicts=self.spec.predicts, exclude=(*spec.exclude, *self.spec.exclude))
 
     def open(self, given: UserBatch, layout: Layout | None, options: Mapping[str, Any]) -> DataSource:
@@ -121,6 +127,11 @@ class Intake:
                 "a stream with a duration needs times: name their column with timestamp, or pass timestamps to update"
                 if self.timing.timed
                 else "timestamps need a stream that runs on time: give it a duration as window or half_life"
+            )
+        name = getattr(given.y, "name", None) if hasattr(given.y, "to_frame") else None
+        if name and isinstance(name, str) and spec.columns and (spec.target or "").rstrip("_") not in (name, "target"):
+            raise InputError(
+                f"y is named {name!r}, but the stream's target is {spec.target!r}; rename it if it is that"
             )
         if timestamp is not None and timestamp not in (*(spec.features or ()), *spec.exclude):
             spec = replace(spec, exclude=(*spec.exclude, timestamp))
