@@ -15,6 +15,7 @@ import numpy as np
 
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
+from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk, Pass, Step
 from dask_coreset.data import DataSource
 from dask_coreset.data.features import TableEncoding
@@ -31,12 +32,13 @@ _LEAST_CATEGORY_ROWS = 20  # where the preview has a rarer category, the rest is
 Begin = Callable[..., Step]
 
 
-def can_preview(source: DataSource, objective: Objective) -> bool:
+def can_preview(source: DataSource, objective: Objective, settings: Settings) -> bool:
     """Whether chunks can be read on their own, and a row's loss needs no statistic of all the rows."""
     large = (source.rows or 0) >= LEAST_ROWS and len(source.parts) >= LEAST_CHUNKS and not source.graph
     balances = isinstance(getattr(getattr(objective, "estimator", None), "class_weight", None), str)
     learns = balances or source.spec.standardize or isinstance(objective, PipelineObjective)
-    return large and objective.traits.convex and objective.traits.tolerance == SMOOTH and not learns
+    smooth = objective.traits.convex and objective.traits.tolerance == SMOOTH
+    return settings.method == "calibrated" and large and smooth and not learns
 
 
 def preview(source: DataSource, scan: SurveyScan, begin: Begin) -> Pass:
