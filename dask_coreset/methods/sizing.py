@@ -63,7 +63,9 @@ def pool_size(objective: Objective, size: int, rows: int, pool_rows: int | None 
         wanted = max(POOL_ROWS, min(int(each * traits.parameters), _SPARE_VALUES // max(traits.parameters, 1)))
     else:
         wanted = POOL_ROWS // 2
-    wanted = max(wanted, (10 if traits.black_box else 4) * size, min(16 * traits.parameters, 4 * POOL_ROWS))
+    wanted = max(wanted, (10 if traits.black_box else 4) * size)
+    if not (traits.moments and traits.ample_size):  # a subspace gains nothing from a pool that follows its parameters
+        wanted = max(wanted, min(16 * traits.parameters, 4 * POOL_ROWS))
     wanted += CATEGORY_ROWS * min(categories, size)
     return rows if rows <= 2 * wanted else wanted  # a pool of all the rows needs no second round
 
@@ -86,6 +88,8 @@ def working_bytes(objective: Objective, size: int, pool: int, nonzeros: float | 
     columns = traits.moments if traits.moments and traits.moments <= min(size, MAX_COLUMNS) else None
     columns = columns or column_budget(traits.parameters, size, full=not traits.convex)
     solving = 12 * traits.row_values + 3 * (width if nonzeros is None else 2 * nonzeros)
-    matching = 3 * columns if traits.convex else min(3 * columns, 8 * width)  # a cluster's columns are sparse
-    squares = 6 * max(columns, min(width, MAX_COLUMNS)) ** 2 + 80 * traits.parameters
+    # A row fills only the columns of its own cluster, or of its own non-zeros.
+    filled = width if not traits.convex else nonzeros if traits.row_values == 1 and nonzeros else columns
+    matching = min(4 * columns, 8 * filled)
+    squares = 6 * max(columns, min(width, MAX_COLUMNS)) ** 2 + 80 * traits.parameters + 10 * columns**2
     return int(8 * (pool * (2 * (nonzeros or width) + max(solving, matching) + 20) + squares))

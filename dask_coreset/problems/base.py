@@ -46,7 +46,7 @@ class Traits:
     target: Literal["classes", "numbers"] | None = None  # what `y` must hold; None if it may be absent
     parameters: int = 0  # the entries of the gradient; 0 if there is none
     least_size: int = 1  # the fewest rows on which it can be solved
-    ample_size: int | None = None  # rows enough for a good refit, if matching the gradient does not see to that
+    ample_size: int | None = None  # rows enough for a good refit, where the parameters would mislead
     moments: int | None = None  # how many second moments fix the loss at every query, if they do
     row_values: int = 1  # predictions or distances that a solver holds for each row
     tolerance: Tolerance = SMOOTH

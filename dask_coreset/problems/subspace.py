@@ -55,11 +55,13 @@ class SubspaceObjective(EstimatorObjective):
     @property
     def traits(self) -> Traits:
         width, count = self.facts.width, self._count
+        held = moment_count(width) - moment_count(width - count - 1)  # the moments that hold the components in place
         return Traits(
-            parameters=moment_count(width) - moment_count(width - count - 1),  # those that hold the components in place
+            parameters=held,
             least_size=count if isinstance(self.estimator.n_components, Integral) else 1,
+            ample_size=3 * min(held, MAX_COLUMNS),
             moments=moment_count(width),
-            row_values=min(width, DENSE_COLUMNS) // 4,
+            row_values=(width if width <= DENSE_COLUMNS else count + _SPARE_AXES) // 6,
         )
 
     def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
@@ -115,7 +117,9 @@ class SubspaceObjective(EstimatorObjective):
         )
         order = np.lexsort((-cost, ~needed))
         complete = len(axes) == width and moment_count(width) <= min(size, MAX_COLUMNS)
-        kept = order if complete else order[: column_budget(max(int(needed.sum()), min(size // 4, len(order))), size)]
+        kept = (
+            order if complete else order[: column_budget(max(int(needed.sum()), min(size // 4, 512, len(order))), size)]
+        )
         exact = full and len(axes) == width
         last = width if exact else max(count, second[kept].max())
         return PairExpansion(

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from dask_coreset.core.batch import Array, Matrix
-from dask_coreset.core.linalg import dense, weighted_gram
+from dask_coreset.core.linalg import dense, row_squares, weighted_gram
 
 _EXACT = 1e-12
 _ACCEPTABLE = 1e-8  # when rounding in nearly dependent columns allows no better
@@ -25,8 +26,16 @@ class Calibration:
         """For each row, from 0 to 1, how much the totals depend on it alone."""
         # Single precision is twice as fast, and leverages only steer the choice of rows.
         inverse = lapack.dtrtri(self.factor, lower=True)[0].astype(np.float32)
-        solved = blas.strmm(1.0, inverse, dense(columns).T.astype(np.float32), lower=True, overwrite_b=True)
-        return np.minimum(freedom * np.einsum("cn,cn->n", solved, solved), 1.0)
+        if sparse.issparse(columns):
+            columns, inverse = columns.astype(np.float32), np.ascontiguousarray(inverse.T)
+            squares = np.concatenate(
+                [row_squares(columns[at : at + 2048] @ inverse) for at in range(0, len(freedom), 2048)]
+            )
+        else:
+            squares = row_squares(
+                blas.strmm(1.0, inverse, columns.T.astype(np.float32), lower=True, overwrite_b=True).T
+            )
+        return np.minimum(freedom * squares, 1.0)
 
 
 def calibrate(

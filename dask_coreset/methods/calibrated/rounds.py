@@ -107,7 +107,8 @@ class _Run:
             decision.error,
         )
         allowed = max(tolerance.refit_excess, 2 * (settings.tol or 0.0))
-        for size in (settings.size << doubling for doubling in range(1 + _DOUBLINGS * self.may_grow)):
+        for doubling in range(1 + _DOUBLINGS * self.may_grow):
+            size = max(settings.size, min(settings.size << doubling, len(pool.rows)))
             rng = keyed_rng(settings.seed, "reduce")
             reduction = reduce_rows(objective, pool.rows, size, rng, proposal.solution, view.encoding.category_shares)
             refit, lost = self._refit(reduction, everything, solution)

@@ -14,7 +14,7 @@ from dask_coreset.problems.clustering.centres import assign, lloyd_runs, seed_ru
 from dask_coreset.problems.expansion import sample_sizes
 from dask_coreset.problems.parameters import EstimatorObjective
 
-_RESTARTS = 12
+_RESTART_GROUPS = 36
 _AGREEING = 3
 _SAME_OPTIMUM = 1e-3  # a difference in excess
 _TRIAL_SWEEPS = 4
@@ -63,7 +63,8 @@ class AlternatingObjective(EstimatorObjective):
         """Restarts, each improved by moves, until they agree on the best. They run on a sample; all the rows judge."""
         best = self.sweep(batch, start)[1]
         rank, agreeing = self._rank(batch, best), 0
-        for trial in range(_RESTARTS if len(start) > 1 else 0):
+        # The more groups, the more a restart costs, and the more is left to its moves.
+        for trial in range(np.clip(_RESTART_GROUPS // len(best), _AGREEING, 12) if len(best) > 1 else 0):
             sample = self._sample(batch, best, rng)
             query = self._improved(sample, self.seed(sample, rng) if trial else best, rng)
             # Sweeps over all the rows undo what the sample's noise did.

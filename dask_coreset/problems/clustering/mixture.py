@@ -83,8 +83,9 @@ class MixtureObjective(AlternatingObjective):
     def traits(self) -> Traits:
         count, width = int(self.estimator.n_components), self.facts.width
         parameters = count * (1 + width + (width * (width + 1) // 2 if self._full else width))
-        # A fit to m rows loses about parameters / 2m in log-likelihood.
-        return Traits(None, parameters, count, 25 * parameters, None, count, LOCAL, convex=False, signed=True)
+        # With fewer than ten rows a parameter, a fresh fit slides from the data's optimum into an overfit.
+        values = count + column_budget(parameters, 0, full=True) // 4
+        return Traits(None, parameters, count, 10 * parameters, None, values, LOCAL, convex=False, signed=True)
 
     @property
     def _full(self) -> bool:

@@ -124,9 +124,11 @@ class GradientExpansion(Expansion):
             reach *= np.sqrt(reach)
         return losses, terms, parts
 
-    def columns(self, batch: Batch, query: Query | None = None) -> Array:
+    def columns(self, batch: Batch, query: Query | None = None) -> Matrix:
         matrix = (self.query if query is None else query).reshape(self.form.outputs, -1)
         slope = self.form.terms(batch, predict(batch.X, matrix.T), self.width).slope * self.output_scales[:, None]
+        if len(slope) == 1 and sparse.issparse(batch.X) and sparse.issparse(self.transform):
+            return sparse.csr_array(project(batch.X, self.transform) * slope.T)
         return (self._directions(batch.X).T[:, None, :] * slope).reshape(-1, len(batch)).T
 
     def pins(self, batch: Batch, limit: int) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch, Query
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.facts import Facts
+from dask_coreset.core.linalg import side_by_side
 from dask_coreset.problems.base import Traits
 from dask_coreset.problems.expansion import Expansion, Measurement, column_budget
 from dask_coreset.problems.linear.deviations import Huber, spread
@@ -118,7 +119,8 @@ class ScaleExpansion(Expansion):
     def columns(self, batch: Batch, query: Query | None = None) -> Array:
         query = self.query if query is None else query
         slopes = 1 - np.minimum(np.square(_residuals(batch, query) / query[-1]), self.objective.estimator.epsilon**2)
-        return np.c_[slopes, replace(self.line, form=self.objective.at(query[-1]).form).columns(batch, query[:-1])]
+        line = replace(self.line, form=self.objective.at(query[-1]).form)
+        return side_by_side([slopes[:, None], line.columns(batch, query[:-1])])
 
 
 def _residuals(batch: Batch, query: Query) -> Array:
