@@ -20,7 +20,7 @@ _LEADING_COLUMNS = 256
 class Measurement(NamedTuple):
     losses: Array  # one per row, at the expansion's query
     scores: Array  # one per row, non-negative: how much a unit of its weight matters; about 1 on average
-    totals: Array  # float64 sums that add up over batches: those of `columns`, unless `minimize` takes others
+    totals: Array  # float64 sums that add up over batches: those of `columns`, or what `minimize` takes
 
 
 @dataclass(frozen=True, eq=False)

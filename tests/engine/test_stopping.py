@@ -19,6 +19,7 @@ FIRST = RoundResult(1.01, 1.0, 1e-4)
         # A small estimate does not hide a rise of the measured objective.
         ([FIRST, RoundResult(1.5, 1.5, 1e-9)], {}, Reason.RETREAT, False, 0.0101),
         ([FIRST, RoundResult(1.5, 1.0, 1e-7)], {}, Reason.STEP, True, 5e-4),
+        ([RoundResult(1.0, 0.99, 1e-7), RoundResult(1 - 5e-7, 0.99, 1e-7)], {}, Reason.CONVERGED, True, 5e-7),
         # The first step left ten times what it promised, and the second is taken to do the same.
         ([FIRST, RoundResult(1.001, 1.0, 5e-7)], {}, Reason.STEP, True, 5e-6),
         ([FIRST, *[RoundResult(1.5, 1.4, 0.1)] * 3], {}, Reason.STALLED, False, 0.0101),

@@ -175,7 +175,7 @@ def calibrate_pool(
     rows, facts = pool.rows, objective.facts
     columns, masses = expansion.columns(rows), facts.masses_of(rows)
     losses = objective.losses(rows, [expansion.query])[:, 0] if losses is None else losses
-    constraints = Constraints.of(facts, rows, losses, columns)
+    constraints, totals = Constraints.of(facts, rows, losses, columns), totals[: columns.shape[1]]
     weights, targets = rows.weights / masses.sum(), constraints.targets(masses, loss, totals) / masses.sum()
     freedom = np.square(weights) * (pool.absences + 0.01)
     freedom /= freedom.sum()

@@ -40,24 +40,25 @@ def propose(
     query = expansion.query
     measured = totals.loss + objective.penalty(query)
     losses = objective.losses(pool.rows, [query])[:, 0]
-    minimum = (
-        expansion.minimize(objective, pool.rows, pool.variances, totals.loss, totals.columns) if pool.sampled else None
-    )
+    # Calibration holds at any query, as a search needs, but only if it can match the whole gradient.
+    searching, minimum = not objective.traits.convex and searches(pool.rows, losses), None
+    if pool.sampled and (expansion.partial or not searching):
+        minimum = expansion.minimize(objective, pool.rows, pool.variances, totals.loss, totals.columns)
     if minimum is not None:
         solution = minimum.expansion.query
         predicted = minimum.loss + objective.penalty(solution)
         error = minimum.error / excess_unit(objective, predicted)
-        if not objective.traits.convex and searches(pool.rows, losses):
+        if searching:
             # The totals say nothing of another optimum, which is therefore as uncertain as it looks better.
             other = search(objective, pool.rows, rng, solution)
             gain = objective.value(pool.rows, solution) - objective.value(pool.rows, other)
-            if gain > 0:
+            if gain > objective.traits.tolerance.excess * excess_unit(objective, predicted):
                 error += gain / excess_unit(objective, predicted)
                 return Proposal(other, RoundResult(measured, min(predicted - gain, measured), error), pool, None)
         return Proposal(solution, RoundResult(measured, min(predicted, measured), error), pool, minimum)
     pool = calibrate_pool(objective, pool, expansion, totals.loss, totals.columns, losses)
     rows = pool.rows
-    solution = search(objective, rows, rng, query) if searches(rows, losses) else objective.solve(rows, rng, query)
+    solution = search(objective, rows, rng, query) if searching else objective.solve(rows, rng, query)
     after = objective.value(rows, solution)
     gain = float(rows.weights @ losses) + objective.penalty(query) - after
     # A pool that has the loss of all the rows predicts it without the rounding of a difference.

@@ -80,5 +80,11 @@ def decide(history: Sequence[RoundResult], policy: Policy) -> Decision:
 
 def _adjusted_error(history: Sequence[RoundResult], error: float, unit: float) -> float:
     """The last step's gain shows what the step before had left. If that was understated, so is this one's, as much."""
-    gain, promised = (history[-1].measured - history[-1].predicted) / unit, history[-2].error if history[1:] else None
-    return max(error, min(error * gain / promised, gain)) if promised else error
+    if len(history) < 2 or not (promised := history[-2].error):
+        return error
+    gain, before = (
+        (history[-1].measured - history[-1].predicted) / unit,
+        (history[-2].measured - history[-1].measured) / unit,
+    )
+    # Where centres drift, each pool promises more than the last step was measured to gain.
+    return max(error, min(error * gain / promised, gain, before if before > 0 else gain))

@@ -15,7 +15,7 @@ from dask_coreset.core.weights import weighted_mean
 from dask_coreset.problems.clustering.centres import assign, cluster_sums, distances
 from dask_coreset.problems.expansion import Expansion, Measurement, Minimum
 
-_STEPS = 3
+_STEPS = 4  # more would fit the pool's own noise where clusters overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,27 +86,35 @@ class ClusterExpansion(Expansion):
 
 @dataclass(frozen=True, eq=False)
 class SumExpansion(ClusterExpansion):
-    """For more sums than calibration can match. Lloyd's steps on the pool are shifted by what it misses of them."""
+    """Its totals end in each cluster's weight and sum. Lloyd's steps on the pool are shifted by what it misses."""
 
     def _totals(self, batch: Batch, losses: Array, labels: Array) -> Array:
-        return self._sums(batch, labels).ravel()
+        sums = self._sums(batch, labels)
+        return np.append(self.column_totals(sums), sums)
+
+    def column_totals(self, sums: Array) -> Array:
+        pulls = self.stretch(np.zeros(0)) * (sums[:, 1:] - sums[:, :1] * self.query)
+        return np.ravel(np.vstack([sums[:, 0], pulls.T[self.kept]]) / np.sqrt(self.shares))
 
     def minimize(self, objective: Any, pool: Batch, variances: Array, loss: float, totals: Array) -> Minimum:
         centres, (before, first) = self.query, assign(pool.X, self.query)
-        missed, labels = totals.reshape(len(centres), -1) - self._sums(pool, first), first
+        missed, labels = (
+            totals[-centres.size - len(centres) :].reshape(len(centres), -1) - self._sums(pool, first),
+            first,
+        )
         for _ in range(_STEPS):
             sums = self._sums(pool, labels) + missed
             # A cluster that has lost most of the rows that its shift was measured on stays where it is.
             moves = sums[:, :1] > np.abs(missed[:, :1])
             centres = np.where(moves, sums[:, 1:] / np.where(moves, sums[:, :1], 1.0), centres)
             losses, labels = assign(pool.X, centres)
-        step = centres - self.query
-        shift = np.vdot(step, missed[:, :1] * (centres + self.query) - 2 * missed[:, 1:])
+        shift = np.vdot(centres - self.query, missed[:, :1] * (centres + self.query) - 2 * missed[:, 1:])
         # Only the rows that changed sides rest on the sample. Each moves two centres.
         switched = (variances * losses) @ (labels != first) / pool.weights.sum()
-        there = ClusterExpansion(centres, self.shares, self.mean_loss, self.kept, self.partial)
+        there = replace(self, query=centres)
         after = loss + float(pool.weights @ (losses - before) + shift)
-        return Minimum(there, after, there.measure(pool).totals, 2 * len(centres) * float(switched))
+        totals = there.column_totals(self._sums(pool, labels) + missed)
+        return Minimum(there, after, totals, 2 * len(centres) * float(switched))
 
     def _sums(self, batch: Batch, labels: Array) -> Array:
         """Each cluster's weight, and then its weighted sum."""

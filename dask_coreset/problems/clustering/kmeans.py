@@ -25,7 +25,7 @@ from dask_coreset.problems.clustering.centres import (
 )
 from dask_coreset.problems.clustering.gradient import ClusterExpansion, SumExpansion
 from dask_coreset.problems.estimator.fitting import as_input
-from dask_coreset.problems.expansion import MAX_COLUMNS, Expansion, column_budget
+from dask_coreset.problems.expansion import Expansion, column_budget
 from dask_coreset.problems.parameters import EstimatorObjective
 
 _BLOCK_VALUES = 1 << 17
@@ -127,9 +127,9 @@ class KMeansObjective(EstimatorObjective):
         return list(lloyd_runs(sample.X, np.roll(resampled, 2, axis=0), starts, 2)[0])
 
     def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
-        parameters = self.traits.parameters
-        kind = SumExpansion if full and parameters > MAX_COLUMNS else ClusterExpansion
-        return kind.fit(batch, query, column_budget(parameters, size, full))
+        return (SumExpansion if full else ClusterExpansion).fit(
+            batch, query, column_budget(self.traits.parameters, size, full)
+        )
 
     def model(self, batch: Batch, query: Query) -> Any:
         if np.shape(self.estimator.init) == query.shape:  # each cluster keeps the number of its initial centre
