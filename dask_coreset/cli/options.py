@@ -207,7 +207,7 @@ def _size(text: str) -> int | float:
     with suppress(ValueError):
         if (size := int(text) if text.strip().isdecimal() else float(text)) > 0 and (size < 1 or isinstance(size, int)):
             return size
-    raise ValueError(f"expected a number of rows, or a share between 0 and 1 such as 0.1; got {text!r}")
+    raise click.BadParameter(f"expected a number of rows, or a share between 0 and 1 such as 0.1; got {text!r}")
 
 
 size_options = stack(

@@ -30,6 +30,8 @@ def test_ready_tasks_start_by_priority_and_in_the_callers_context():
 
 def test_any_thread_can_set_a_librarys_threads():
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        if library.threading_layer == "disabled":  # a build without threads
+            continue
         before = library.num_threads
         other = threading.Thread(target=compat.set_library_threads, args=(library, 1))
         other.start()
