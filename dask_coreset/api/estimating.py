@@ -19,6 +19,7 @@ from dask_coreset.core.steps import Chunk, Done, Pass, Scan, Step
 from dask_coreset.data import DataSource
 from dask_coreset.methods.influence import INFLUENTIAL_ROWS
 from dask_coreset.methods.plan import Demand, demand_of, survey_for
+from dask_coreset.methods.preview import can_preview
 from dask_coreset.methods.survey import Survey
 from dask_coreset.problems.base import Objective
 from dask_coreset.runtime.estimates import Footprint, Workload, footprint, spare_memory
@@ -53,7 +54,7 @@ def estimate(
     work = Workload(
         rows,
         sizes,
-        rounds + 1,
+        rounds + (not can_preview(source, objective, settings)),
         columns if store is not None or not calibrated else 0,
         demand.pool_rows + INFLUENTIAL_ROWS,
         demand.nbytes,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from dask.utils import format_bytes
 from scipy import sparse
@@ -12,16 +13,18 @@ from scipy import sparse
 from dask_coreset.core.batch import Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
-from dask_coreset.core.steps import Step
+from dask_coreset.core.steps import Pass, Step
 from dask_coreset.data import DataSource
 from dask_coreset.methods.calibrated import rounds as calibrated
-from dask_coreset.methods.calibrated.pooling import pool_rows
+from dask_coreset.methods.calibrated.pooling import Totals, pool_rows
 from dask_coreset.methods.labels import too_many_classes
 from dask_coreset.methods.paper import passes as paper
+from dask_coreset.methods.preview import can_preview, preview
 from dask_coreset.methods.sampled import rounds as sampled
 from dask_coreset.methods.sizing import LEAST_DEFAULT_SIZE, POOL_ROWS, choose_size, sample_size, working_bytes
-from dask_coreset.methods.survey import Survey, survey
+from dask_coreset.methods.survey import Survey, SurveyScan, survey
 from dask_coreset.problems.base import SMOOTH, Objective
+from dask_coreset.problems.expansion import Expansion
 from dask_coreset.problems.linear.taylor import DENSE_PARAMETERS
 
 
@@ -50,12 +53,14 @@ class Demand:
 
 def plan_build(source: DataSource, objective: Objective, settings: Settings, memory: int | None = None) -> Step:
     """Steps that end in `Done(Contents)`. A build that needs more than `memory` is refused after the survey."""
-    return survey_for(source, objective, settings, partial(begin, objective, settings, memory=memory))
+    then = partial(begin, objective, settings, memory=memory)
+    first = survey_for(source, objective, settings, then)
+    return preview(source, cast(SurveyScan, first.scan), then) if can_preview(source, objective, settings) else first
 
 
 def survey_for(
     source: DataSource, objective: Objective, settings: Settings, then: Callable[[Survey, Batch], Step]
-) -> Step:
+) -> Pass:
     rows = sample_size(objective, settings, *_extent(source))
     return survey(source, then, classifies=objective.classifies, sample_rows=rows, seed=settings.seed)
 
@@ -82,8 +87,15 @@ def demand_of(objective: Objective, settings: Settings, found: Survey, sample: B
     return objective, Demand(size, pool, facts.width, count, traits.parameters, rounds, nbytes)
 
 
-def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch, memory: int | None = None) -> Step:
-    """The method's first step, once the data is surveyed."""
+def begin(
+    objective: Objective,
+    settings: Settings,
+    found: Survey,
+    sample: Batch,
+    first_round: tuple[Expansion, Totals] | None = None,
+    memory: int | None = None,
+) -> Step:
+    """The method's first step once the data is surveyed, or its next if that pass was also its `first_round`."""
     objective, demand = demand_of(objective, settings, found, sample)
     demand.check_fits(memory)
     may_grow, settings = settings.size is None, replace(settings, size=demand.size)
@@ -92,7 +104,7 @@ def begin(objective: Objective, settings: Settings, found: Survey, sample: Batch
         return paper.start(found, sample, objective, settings)
     if objective.traits.black_box:
         return sampled.start(found, sample, objective, settings)
-    return calibrated.start(found, sample, objective, settings, may_grow)
+    return calibrated.start(found, sample, objective, settings, may_grow, first_round)
 
 
 def _room(settings: Settings) -> int:
