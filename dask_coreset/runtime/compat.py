@@ -11,6 +11,13 @@ from dask.threaded import ContextAwareThreadPoolExecutor as ContextAwareThreadPo
 _SETTLED = ("memory", "error", "released", "forgotten")
 
 
+class Untokenized:
+    """An argument of tasks whose keys are unique already, so that the scheduler need not pickle it for a token."""
+
+    def __dask_tokenize__(self) -> str:
+        return type(self).__name__
+
+
 def order_ready_tasks(state: dict[str, Any], priority: Callable[[Any], float]) -> None:
     """Make Dask's local scheduler, whose `state` this is, start with the highest priority."""
     state["ready"].sort(key=priority)

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from dask_coreset.core.source import Part
+from dask_coreset.runtime.compat import Untokenized
 
 FAN_IN = 8
 # A task costs a scheduler some milliseconds, so it should have about a tenth of a second of work.
@@ -18,13 +19,6 @@ _CHUNK_OVERHEAD_BYTES = 1 << 20
 _LEAST_TASKS = 64
 # A chunk is held as it was read, as a matrix, and in temporaries of at most that size.
 CHUNK_COPIES = 3
-
-
-class Untokenized:
-    """An argument of tasks whose keys are unique already, so that the scheduler need not pickle it for a token."""
-
-    def __dask_tokenize__(self) -> str:
-        return type(self).__name__
 
 
 @dataclass(frozen=True, eq=False)

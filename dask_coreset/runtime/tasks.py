@@ -16,7 +16,8 @@ import cloudpickle
 
 from dask_coreset.core.errors import BadRowError, CoresetError, InputError, JobError, StoreError
 from dask_coreset.core.steps import Chunk, Done, Round, Step
-from dask_coreset.runtime.groups import FAN_IN, Group, Untokenized
+from dask_coreset.runtime.compat import Untokenized
+from dask_coreset.runtime.groups import FAN_IN, Group
 from dask_coreset.runtime.limits import reserve_memory, single_threaded
 from dask_coreset.store.checkpoints import Checkpoint
 from dask_coreset.store.folder import Folder

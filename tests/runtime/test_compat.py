@@ -5,6 +5,7 @@ import contextvars
 import threading
 
 import pytest
+from dask.base import tokenize
 from dask.threaded import get
 from distributed import Client, Event
 from threadpoolctl import ThreadpoolController
@@ -26,6 +27,12 @@ def test_ready_tasks_start_by_priority_and_in_the_callers_context():
     with compat.ContextAwareThreadPoolExecutor(1) as pool:
         get(graph, list("abcd"), pool=pool, callbacks=callbacks)
     assert order == [(name, "mine") for name in "cadb"]
+
+
+def test_an_untokenized_argument_is_not_pickled_for_its_token():
+    argument = compat.Untokenized()
+    argument.lock = threading.Lock()
+    assert tokenize(argument, ensure_deterministic=True) == tokenize(compat.Untokenized())
 
 
 def test_any_thread_can_set_a_librarys_threads():

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
-from dask_coreset.frank_wolfe.engine.duals import Dual, Fit
+from dask_coreset.frank_wolfe.engine.duals import Dual, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import Certified, Controls
 from dask_coreset.frank_wolfe.engine.working_set import Outcome, optimize, optimize_array
 from dask_coreset.simplex import Factored
@@ -78,6 +78,6 @@ class BallDual(Dual[Spread]):
         return (score**0.5 + float(np.linalg.norm(new.center - old.center))) ** 2 * (1 + 1e-12)
 
 
-def enclose(X: Array) -> Fit[Spread]:
+def enclose(X: Array) -> WorkingSolution[Spread]:
     """The ball of a few finite rows near the origin, all but exactly."""
     return BallDual().solve(Batch.of(X), None, Controls(tol=1e-10))

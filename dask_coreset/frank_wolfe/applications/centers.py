@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.settings import check_count
 from dask_coreset.frank_wolfe.applications.ball import Spread, enclose
-from dask_coreset.frank_wolfe.engine.duals import Fit, RowProblem
+from dask_coreset.frank_wolfe.engine.duals import RowProblem, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import Certified, Controls
 from dask_coreset.frank_wolfe.engine.reading import encode
 from dask_coreset.frank_wolfe.engine.working_set import optimize
@@ -62,10 +62,12 @@ class Cover:
 class Covering(RowProblem[Cover]):
     k: int
 
-    def gap(self, fit: Fit[Cover], tops: Array) -> float:
+    def gap(self, fit: WorkingSolution[Cover], tops: Array) -> float:
         return max(float(tops[0]) / fit.model.lower - 1, 0.0) if fit.model.lower else np.inf if tops[0] else 0.0
 
-    def solve(self, vertices: Batch, previous: Fit[Cover] | None, controls: Controls) -> Fit[Cover]:
+    def solve(
+        self, vertices: Batch, previous: WorkingSolution[Cover] | None, controls: Controls
+    ) -> WorkingSolution[Cover]:
         origin = vertices.X[0]
         X = vertices.X - origin
         best, lower = _farthest_first(X, self.k)
@@ -85,7 +87,7 @@ class Covering(RowProblem[Cover]):
                 break
         support = vertices.with_weights(best.weights).take(best.weights.nonzero()[0])
         cover = Cover(origin + best.centers, lower)
-        return Fit(cover, support, cover.scores(support.X), status, tuple(history))
+        return WorkingSolution(cover, support, cover.scores(support.X), status, tuple(history))
 
 
 @dataclass(frozen=True, eq=False)

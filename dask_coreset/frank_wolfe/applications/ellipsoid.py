@@ -11,7 +11,7 @@ from scipy import linalg
 
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
-from dask_coreset.frank_wolfe.engine.duals import DENSE_SUPPORT, Dual, Fit
+from dask_coreset.frank_wolfe.engine.duals import DENSE_SUPPORT, Dual, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import Certified, Controls
 from dask_coreset.frank_wolfe.engine.working_set import optimize
 from dask_coreset.simplex import Curvature, Dense, Factored, Iteration
@@ -116,18 +116,18 @@ class EllipsoidDual(Dual[Any]):
     def error(self, value: float, gap: float) -> float:
         return float(np.expm1(min(self.width / 2 * np.log1p(gap / self.width), 700)))
 
-    def solve(self, vertices: Batch, previous: Fit | None, controls: Controls) -> Fit:
+    def solve(self, vertices: Batch, previous: WorkingSolution | None, controls: Controls) -> WorkingSolution:
         if previous is not None and isinstance(previous.model, Scatter):
             return super().solve(vertices, previous, controls)
         span = Span(vertices.X, self.axis_aligned)
         if not span.normals.shape[1]:
             return super().solve(vertices, None, controls)
         # A sample can be flat where the data is not, so the next pass looks for rows off its flat.
-        return Fit(
+        return WorkingSolution(
             span, vertices.take(np.zeros(1, np.intp)), np.zeros(1), "converged", (Iteration(-np.inf, np.inf, 1),)
         )
 
-    def gap(self, fit: Fit, tops: Array) -> float:
+    def gap(self, fit: WorkingSolution, tops: Array) -> float:
         if isinstance(fit.model, Scatter):
             return super().gap(fit, tops)
         if tops[0] > 1:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
-from dask_coreset.frank_wolfe.engine.duals import Dual, Fit
+from dask_coreset.frank_wolfe.engine.duals import Dual, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import Certified, Controls, check_number
 from dask_coreset.frank_wolfe.engine.working_set import optimize
 from dask_coreset.methods.survey import Survey
@@ -80,7 +80,9 @@ class HullDual(Dual[Residual]):
     def error(self, value: float, gap: float) -> float:
         return min(gap / (-2 * value), 1.0) if value else 0.0
 
-    def solve(self, vertices: Batch, previous: Fit[Residual] | None, controls: Controls) -> Fit[Residual]:
+    def solve(
+        self, vertices: Batch, previous: WorkingSolution[Residual] | None, controls: Controls
+    ) -> WorkingSolution[Residual]:
         if self.p == 2:
             return super().solve(vertices, previous, controls)
         # The L2 problem is far better conditioned. It gives a start, and the answer for a target inside the hull.

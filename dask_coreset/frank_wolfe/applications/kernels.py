@@ -62,9 +62,9 @@ class Kernel:
         exponents -= gamma * np.einsum("ij,ij->i", B, B)
         return np.exp(exponents, out=exponents)
 
-    def combine(self, X: Array, coefficients: Array) -> Direction | Expansion:
+    def combine(self, X: Array, coefficients: Array) -> Direction | KernelSum:
         """The sum of the rows' images under coefficients that add up to zero."""
-        return Direction(X, coefficients) if self.linear else Expansion(self, X, coefficients)
+        return Direction(X, coefficients) if self.linear else KernelSum(self, X, coefficients)
 
 
 class Direction:
@@ -101,7 +101,7 @@ class Direction:
         return Factored((scale**0.5 * signs)[:, None] * self.offsets, scale * ridge)
 
 
-class Expansion:
+class KernelSum:
     """A sum of rows' images under a kernel."""
 
     def __init__(self, kernel: Kernel, X: Array, coefficients: Array) -> None:

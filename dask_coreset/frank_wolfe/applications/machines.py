@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dask_coreset.core.batch import Array
-from dask_coreset.frank_wolfe.applications.kernels import Direction, Expansion, Kernel
+from dask_coreset.frank_wolfe.applications.kernels import Direction, Kernel, KernelSum
 from dask_coreset.frank_wolfe.engine.duals import DENSE_SUPPORT
 from dask_coreset.frank_wolfe.engine.outcome import Certified
 from dask_coreset.frank_wolfe.engine.reading import encode
@@ -70,7 +70,7 @@ class Machine(Certified):
             return X @ self.coef + self.intercept
         if not self.dual_coef.any():
             return np.full(len(X), self.intercept)
-        return Expansion(self.kernel, self.rows.X, self.dual_coef)(X) + self.intercept
+        return KernelSum(self.kernel, self.rows.X, self.dual_coef)(X) + self.intercept
 
 
 def linear_part(model: Difference, factor: float, offset: float) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.frank_wolfe.applications.kernels import Kernel
 from dask_coreset.frank_wolfe.applications.machines import Difference, Machine, default_support, linear_part
-from dask_coreset.frank_wolfe.engine.duals import Dual, Fit
+from dask_coreset.frank_wolfe.engine.duals import Dual, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import Controls, check_number
 from dask_coreset.frank_wolfe.engine.working_set import optimize
 
@@ -91,7 +91,9 @@ class MarginDual(Dual[Difference]):
     def error(self, value: float, gap: float) -> float:
         return gap / (-2 * value) if value < 0 else np.inf
 
-    def solve(self, vertices: Batch, previous: Fit[Difference] | None, controls: Controls) -> Fit[Difference]:
+    def solve(
+        self, vertices: Batch, previous: WorkingSolution[Difference] | None, controls: Controls
+    ) -> WorkingSolution[Difference]:
         fit = super().solve(vertices, previous, controls)
         if fit.status == "stalled" and not self.ridge and all(self.error(*step[:2]) >= 1 for step in fit.history):
             raise self._inseparable()

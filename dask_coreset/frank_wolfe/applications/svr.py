@@ -16,7 +16,7 @@ import numpy as np
 from dask_coreset.core.batch import Array, Batch
 from dask_coreset.frank_wolfe.applications.kernels import Kernel
 from dask_coreset.frank_wolfe.applications.machines import Difference, Machine, default_support, linear_part
-from dask_coreset.frank_wolfe.engine.duals import Dual, Fit
+from dask_coreset.frank_wolfe.engine.duals import Dual, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import LEAST_TOL, Controls, check_number
 from dask_coreset.frank_wolfe.engine.working_set import optimize
 from dask_coreset.methods.survey import Survey
@@ -104,11 +104,13 @@ class TubeDual(Dual[Difference]):
         unpaid = self.rows * self.C * (max(excess, 0) ** 2 if not model.scale else 2 * excess**2)
         return model.scale**2 * model.square / 2 + 2 * model.scale * excess + unpaid
 
-    def gap(self, fit: Fit[Difference], tops: Array) -> float:
+    def gap(self, fit: WorkingSolution[Difference], tops: Array) -> float:
         upper = self.upper_bound(fit.model, tops)
         return max(1 - self.lower_bound(fit.model) / upper, 0.0) if upper > 0 else 0.0
 
-    def solve(self, vertices: Batch, previous: Fit[Difference] | None, controls: Controls) -> Fit[Difference]:
+    def solve(
+        self, vertices: Batch, previous: WorkingSolution[Difference] | None, controls: Controls
+    ) -> WorkingSolution[Difference]:
         fit = previous
         if fit is None or not fit.model.scale:
             fit = self.ascend(vertices, None, controls, lambda value, gap: 0.0)

@@ -41,7 +41,7 @@ M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Generic[S]):
+class WorkingSolution(Generic[S]):
     """The solution on a working set."""
 
     model: S
@@ -66,11 +66,11 @@ class RowProblem(ABC, Generic[S]):
         return None
 
     @abstractmethod
-    def solve(self, vertices: Batch, previous: Fit[S] | None, controls: Controls) -> Fit[S]:
+    def solve(self, vertices: Batch, previous: WorkingSolution[S] | None, controls: Controls) -> WorkingSolution[S]:
         """The solution on these vertices, which include all that `previous` was solved on."""
 
     @abstractmethod
-    def gap(self, fit: Fit[S], tops: Array) -> float:
+    def gap(self, fit: WorkingSolution[S], tops: Array) -> float:
         """The certified relative error, if `tops` is the highest score in each simplex."""
 
     def ceiling(self, old: S, score: float, new: S) -> float:
@@ -92,15 +92,19 @@ class Dual(RowProblem[M]):
     def error(self, value: float, gap: float) -> float:
         """The relative error that this Wolfe-dual gap allows."""
 
-    def gap(self, fit: Fit[M], tops: Array) -> float:
+    def gap(self, fit: WorkingSolution[M], tops: Array) -> float:
         return self.error(fit.model.value, max(float(tops.sum() - fit.slopes @ fit.support.weights), 0.0))
 
-    def solve(self, vertices: Batch, previous: Fit[M] | None, controls: Controls) -> Fit[M]:
+    def solve(self, vertices: Batch, previous: WorkingSolution[M] | None, controls: Controls) -> WorkingSolution[M]:
         return self.ascend(vertices, previous, controls, self.error)
 
     def ascend(
-        self, vertices: Batch, previous: Fit[M] | None, controls: Controls, error: Callable[[float, float], float]
-    ) -> Fit[M]:
+        self,
+        vertices: Batch,
+        previous: WorkingSolution[M] | None,
+        controls: Controls,
+        error: Callable[[float, float], float],
+    ) -> WorkingSolution[M]:
         groups = self.groups(vertices)
         if previous is not None:
             start = np.searchsorted(vertices.index, previous.support.index), previous.support.weights
@@ -120,7 +124,7 @@ class Dual(RowProblem[M]):
         )
         support = vertices.take(solution.indices).with_weights(solution.weights)
         model = self.model(support.X, support.y, support.weights)
-        return Fit(model, support, model.slopes, solution.status, solution.history)
+        return WorkingSolution(model, support, model.slopes, solution.status, solution.history)
 
 
 @dataclass(frozen=True, eq=False)

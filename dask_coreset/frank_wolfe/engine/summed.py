@@ -25,7 +25,7 @@ COLUMNS = 128  # besides the support, a pass measures the curvature of this many
 _RETREATS = np.array([0.999, 0.99, 0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 1e-3, 1e-5])
 
 
-class Terms(Protocol):
+class SummedProblem(Protocol):
     def check(self, sample: Batch) -> None:
         """Refuse data whose faults show only in many rows together."""
 
@@ -40,7 +40,7 @@ class Terms(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class _InMemory:
-    problem: Terms
+    problem: SummedProblem
     matrix: Array
     constant: float
 
@@ -67,22 +67,22 @@ def _gram(matrix: Array, weights: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Totals:
+class Means:
     values: Array  # at the weights, and then at each retreat from them
     gradient: Array
     curvature: Array
 
 
 @dataclass(frozen=True, eq=False)
-class TotalScan:
-    problem: Terms
+class MeanScan:
+    problem: SummedProblem
     view: View
     rows: int
     x: Array
     base: Array  # the weights that the step came from
     columns: Array
 
-    def summarize(self, chunk: Chunk) -> Totals:
+    def summarize(self, chunk: Chunk) -> Means:
         values, gradient = np.zeros(1 + len(_RETREATS)), np.zeros(len(self.x))
         curvature = np.zeros((len(self.columns),) * 2)
         for block in prepared_blocks(chunk.batch, self.view):
@@ -95,10 +95,10 @@ class TotalScan:
             values += np.append(terms.sum(), retreats.sum(axis=1)) + constant
             gradient += first @ matrix
             curvature += _gram(matrix[:, self.columns], second)
-        return Totals(values / self.rows, gradient / self.rows, curvature / self.rows)
+        return Means(values / self.rows, gradient / self.rows, curvature / self.rows)
 
-    def merge(self, summaries: Sequence[Totals]) -> Totals:
-        return Totals(
+    def merge(self, summaries: Sequence[Means]) -> Means:
+        return Means(
             *(sum(parts[1:], parts[0]) for parts in zip(*(vars(each).values() for each in summaries), strict=True))
         )
 
@@ -125,8 +125,8 @@ class _Model:
 
 
 @dataclass(frozen=True, eq=False)
-class _Loop:
-    problem: Terms
+class _Ascent:
+    problem: SummedProblem
     controls: Controls
     survey: Survey
     history: tuple[Iteration, ...]
@@ -135,10 +135,10 @@ class _Loop:
 
     def measure(self, x: Array, base: Array, to_beat: float, gradient: Array) -> Pass:
         columns = np.union1d(x.nonzero()[0], highest(gradient, COLUMNS))
-        scan = TotalScan(self.problem, self.survey.view, self.survey.present, x, base, columns)
+        scan = MeanScan(self.problem, self.survey.view, self.survey.present, x, base, columns)
         return Pass(f"round {len(self.rounds) + 1}", scan, partial(self.review, scan, to_beat), history=self.rounds)
 
-    def review(self, scan: TotalScan, to_beat: float, totals: Totals) -> Step:
+    def review(self, scan: MeanScan, to_beat: float, totals: Means) -> Step:
         x, value, gains = scan.x, float(totals.values[0]), totals.gradient - totals.gradient @ scan.x
         gap = max(float(gains.max()), 0.0)
         line = Round(
@@ -186,7 +186,7 @@ class _Loop:
 
 
 def optimize_sum(
-    problem: Terms, data: Any, y: Any, tol: float, options: dict[str, Any], needs: Target = None
+    problem: SummedProblem, data: Any, y: Any, tol: float, options: dict[str, Any], needs: Target = None
 ) -> tuple[float, Any, dict[str, Any]]:
     """The best value, the target's classes, and the fields that every such result has."""
     controls, reading = Controls.split(tol, options)
@@ -197,12 +197,12 @@ def optimize_sum(
     return value, classes, common
 
 
-def _begin(problem: Terms, controls: Controls, found: Survey, sample: Batch) -> Step:
+def _begin(problem: SummedProblem, controls: Controls, found: Survey, sample: Batch) -> Step:
     matrix, constant = problem.matrix(sample)
     problem.check(sample)
     objective = _InMemory(problem, np.asfortranarray(matrix), constant)
     best = np.argmax([problem.terms(column, len(matrix))[0].sum() for column in objective.matrix.T], keepdims=True)
-    loop = _Loop(problem, controls, found, (), 0)
+    loop = _Ascent(problem, controls, found, (), 0)
     solution = loop.solve(objective, (best, np.ones(1)), tol=controls.tol, error=problem.error)
     loop = replace(loop, history=solution.history, steps=len(solution.history) - 1)
     if len(sample) == found.present:

@@ -13,7 +13,7 @@ from dask_coreset.core.batch import Array, Batch
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.source import positions
 from dask_coreset.core.steps import Done, Pass, Round, Step
-from dask_coreset.frank_wolfe.engine.duals import OVERFLOW, Fit, RowProblem, S
+from dask_coreset.frank_wolfe.engine.duals import OVERFLOW, RowProblem, S, WorkingSolution
 from dask_coreset.frank_wolfe.engine.outcome import LEAST_TOL, Controls, warn_of
 from dask_coreset.frank_wolfe.engine.reading import Target, dense, read_with
 from dask_coreset.frank_wolfe.engine.violators import Violators, ViolatorScan
@@ -67,7 +67,7 @@ class _Loop:
     history: tuple[Iteration, ...] = ()
     rounds: tuple[Round, ...] = ()
 
-    def advance(self, previous: Fit | None = None, unseen: Callable[[Any], float] | None = None) -> Step:
+    def advance(self, previous: WorkingSolution | None = None, unseen: Callable[[Any], float] | None = None) -> Step:
         """Solve on the working set. `unseen` bounds the scores of all other rows under a model."""
         left = max(self.controls.max_iter - self.steps, 0)
         tol = max(0.9 * self.controls.tol, LEAST_TOL)  # leaves room for the rows that are not at hand
@@ -88,7 +88,7 @@ class _Loop:
     def steps(self) -> int:
         return max(len(self.history) - len(self.rounds), 0)  # each solve's history begins with its start
 
-    def review(self, fit: Fit, known: Array, count: int, found: Violators) -> Step:
+    def review(self, fit: WorkingSolution, known: Array, count: int, found: Violators) -> Step:
         """Stop if the certificate holds on all rows, or else take the worst of them in."""
         if not found.finite:
             raise InputError(OVERFLOW)
@@ -111,7 +111,7 @@ class _Loop:
             return replace(loop, complete=True).advance(fit)
         return loop.advance(fit, partial(self.problem.ceiling, fit.model, found.scores.min()))
 
-    def finish(self, fit: Fit, tops: Array, status: str) -> Done:
+    def finish(self, fit: WorkingSolution, tops: Array, status: str) -> Done:
         gap = self.problem.gap(fit, tops)
         shortfall = self.controls.shortfall(status, gap)
         return Done(

@@ -19,7 +19,7 @@ MAX_SQUARED = 12  # leading directions whose products are matched too
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(Expansion):
+class MomentExpansion(Expansion):
     """Matches the rows' mean and covariance, and favours outlying rows: a later class will border on those."""
 
     basis: Array  # width x directions; it whitens
@@ -28,7 +28,7 @@ class Moments(Expansion):
     query: Query
 
     @classmethod
-    def fit(cls, batch: Batch, size: int, rng: np.random.Generator) -> Moments:
+    def fit(cls, batch: Batch, size: int, rng: np.random.Generator) -> MomentExpansion:
         share = batch.weights / batch.weights.sum()
         X = batch.X.astype(np.float64)
         mean = share @ X
@@ -78,7 +78,7 @@ class Unsolved(Objective):
         return np.zeros(0)
 
     def expand(self, batch: Batch, query: Query, rng: np.random.Generator, size: int, full: bool = False) -> Expansion:
-        return Moments.fit(batch, size, rng)
+        return MomentExpansion.fit(batch, size, rng)
 
     def model(self, batch: Batch, query: Query) -> Any:
         return None
