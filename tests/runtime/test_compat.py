@@ -5,6 +5,7 @@ import contextvars
 import threading
 
 import pytest
+from dask.base import tokenize
 from dask.threaded import get
 from distributed import Client, Event
 from threadpoolctl import ThreadpoolController
@@ -28,8 +29,16 @@ def test_ready_tasks_start_by_priority_and_in_the_callers_context():
     assert order == [(name, "mine") for name in "cadb"]
 
 
+def test_an_untokenized_argument_is_not_pickled_for_its_token():
+    argument = compat.Untokenized()
+    argument.lock = threading.Lock()
+    assert tokenize(argument, ensure_deterministic=True) == tokenize(compat.Untokenized())
+
+
 def test_any_thread_can_set_a_librarys_threads():
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        if library.threading_layer == "disabled":  # a build without threads
+            continue
         before = library.num_threads
         other = threading.Thread(target=compat.set_library_threads, args=(library, 1))
         other.start()
