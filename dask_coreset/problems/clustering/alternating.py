@@ -66,7 +66,7 @@ class AlternatingObjective(EstimatorObjective):
         # The more groups, the more a restart costs, and the more is left to its moves.
         for trial in range(np.clip(_RESTART_GROUPS // len(best), _AGREEING, 12) if len(best) > 1 else 0):
             sample = self._sample(batch, best, rng)
-            query = self._improved(sample, self.seed(sample, rng) if trial else best, rng)
+            query = self._improved(sample, sample, self.seed(sample, rng) if trial else best, rng)
             # Sweeps over all the rows undo what the sample's noise did.
             query = self.converge(batch, query, 3e-4, 2)
             reached = self._rank(batch, query)
@@ -78,15 +78,18 @@ class AlternatingObjective(EstimatorObjective):
                 best, rank = query, reached
             if agreeing == _AGREEING:
                 break
+        if len(best) > 1:  # a sample's noise can outweigh what a small group gains, so all the rows judge last moves
+            last = self.converge(batch, self._improved(self._sample(batch, best, rng), batch, best, rng), 3e-4, 2)
+            best = last if self._rank(batch, last) < rank else best
         return self.converge(batch, best, 1e-7)
 
-    def _improved(self, batch: Batch, query: Query, rng: np.random.Generator) -> Query:
-        """The optimum near `query`, and then better ones for as long as a move leads to one."""
+    def _improved(self, batch: Batch, judge: Batch, query: Query, rng: np.random.Generator) -> Query:
+        """The optimum near `query`, then better ones for as long as a move leads to one on `judge`."""
         query = self.converge(batch, query, 3e-4)
-        rank = self._rank(batch, query)
+        rank = self._rank(judge, query)
         for _ in query:
-            moved = self.converge(batch, self._move(batch, query, rng), 3e-4)
-            reached = self._rank(batch, moved)
+            moved = self.converge(batch, self._move(batch, judge, query, rng), 3e-4)
+            reached = self._rank(judge, moved)
             if reached >= rank or (reached[0] == rank[0] and self.excess(rank[1], reached[1]) < _SAME_OPTIMUM):
                 break
             query, rank = moved, reached
@@ -95,21 +98,21 @@ class AlternatingObjective(EstimatorObjective):
     def _rank(self, batch: Batch, query: Query) -> tuple[bool, float]:
         return self.is_spurious(batch, query), self.value(batch, query)
 
-    def _move(self, batch: Batch, query: Query, rng: np.random.Generator) -> Query:
+    def _move(self, batch: Batch, judge: Batch, query: Query, rng: np.random.Generator) -> Query:
         """Split the group that gains most by it, and drop the one that is then least missed."""
         labels, splits = self.assign(batch, query), []
         for group in rng.permutation(np.unique(labels))[:_MOST_TRIED]:
             X, weights = batch.X[labels == group], batch.weights[labels == group]
             halves, costs = lloyd_runs(X, weights, seed_runs(X, weights, 2, 3, rng), 3)
             splits.append(np.r_[np.delete(query, group, 0), self.moved(query[[group, group]], halves[costs.argmin()])])
-        larger = self._ranked(batch, splits, _TRIAL_SWEEPS)[0]
+        larger = self._ranked(batch, judge, splits, _TRIAL_SWEEPS)[0]
         lightest = np.argsort(np.bincount(self.assign(batch, larger), batch.weights, len(larger))[:-2])
-        return self._ranked(batch, [np.delete(larger, group, 0) for group in lightest[:_MOST_TRIED]], 1)[0]
+        return self._ranked(batch, judge, [np.delete(larger, group, 0) for group in lightest[:_MOST_TRIED]], 1)[0]
 
-    def _ranked(self, batch: Batch, queries: list[Query], sweeps: int) -> list[Query]:
+    def _ranked(self, batch: Batch, judge: Batch, queries: list[Query], sweeps: int) -> list[Query]:
         for _ in range(sweeps):
             queries = [self.sweep(batch, query)[1] for query in queries]
-        return sorted(queries, key=partial(self._rank, batch))
+        return sorted(queries, key=partial(self._rank, judge))
 
     def _sample(self, batch: Batch, query: Query | None, rng: np.random.Generator) -> Batch:
         """It favours far rows and the query's small groups, which a sample by weight would leave a few rows of."""
