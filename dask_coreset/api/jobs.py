@@ -13,6 +13,8 @@ from dask_coreset.core.errors import InputError, StoreError
 from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Done, Progress
 from dask_coreset.data import DataSource, is_one_shot, open_source
+from dask_coreset.data.files import is_path
+from dask_coreset.data.spec import LAYOUT
 from dask_coreset.methods.contents import Contents
 from dask_coreset.methods.options import split_options
 from dask_coreset.methods.plan import plan_build
@@ -36,6 +38,9 @@ def prepare_build(
 ) -> tuple[DataSource, Objective, Settings]:
     """`build`'s arguments, checked, as the three things that a run needs. No rows are read."""
     settings, spec = split_options(**options)
+    for name in () if is_path(data) else LAYOUT:
+        if getattr(spec, name) is not None and name != "decimal":  # which applies to a frame's text too
+            raise InputError(f"{name} says how to read files, but the data is in memory; leave it out")
     objective = resolve(problem)
     spec = spec.for_problem(objective.needs_target, objective.classifies)
     return open_source(data, y, sample_weight=sample_weight, spec=spec), objective, settings

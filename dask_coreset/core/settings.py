@@ -59,5 +59,7 @@ class Settings:
         check_choice("initialize", self.initialize, ("fit", "random"))
         check_choice("keep", self.keep, ("best", "last"))
         check_choice("next_query", self.next_query, ("solution", "worst"))
+        if not (self.stop is None or callable(self.stop)):
+            raise InputError(f"stop must be a function of the rounds so far, got {self.stop!r}")
         if self.tol is not None and not (isinstance(self.tol, Real) and self.tol > 0):
             raise InputError(f"tol must be a positive number, got {self.tol!r}")

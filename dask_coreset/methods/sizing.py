@@ -9,6 +9,7 @@ from typing import Any
 from dask_coreset.core.errors import InputError
 from dask_coreset.core.settings import Settings
 from dask_coreset.problems.base import SMOOTH, Objective
+from dask_coreset.problems.estimator.pipeline import PipelineObjective
 from dask_coreset.problems.expansion import MAX_COLUMNS, column_budget
 
 LEAST_DEFAULT_SIZE = 1000
@@ -25,7 +26,7 @@ def choose_size(objective: Objective, size: int | float | None, rows: int) -> in
     if isinstance(size, Integral):
         return int(size)
     if size is not None:
-        return max(math.ceil(size * rows), traits.least_size)
+        return max(math.ceil(round(size * rows, 6)), traits.least_size)
     # An exact match of the gradient needs a row for each entry, and even weights need a few. A soft one needs more.
     matching = traits.parameters * (3 if traits.parameters <= MAX_COLUMNS else 6)
     return max(LEAST_DEFAULT_SIZE, traits.ample_size or matching, 4 * traits.least_size)
@@ -85,6 +86,8 @@ def working_bytes(objective: Objective, size: int, pool: int, nonzeros: float | 
     A pass takes less beyond its chunk, as it works on small blocks. `nonzeros` is a sparse row's mean count of them.
     """
     traits, width = objective.traits, objective.facts.width
+    if isinstance(objective, PipelineObjective):
+        width = max(width, objective.width or 0)
     columns = traits.moments if traits.moments and traits.moments <= min(size, MAX_COLUMNS) else None
     columns = columns or column_budget(traits.parameters, size, full=not traits.convex)
     solving = 12 * traits.row_values + 3 * (width if nonzeros is None else 2 * nonzeros)

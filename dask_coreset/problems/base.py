@@ -53,6 +53,7 @@ class Traits:
     convex: bool = True  # if not, a fresh solve on a coreset may find another optimum, which is checked
     signed: bool = False  # losses may be negative, so excess is a difference per unit of weight
     hidden_kinks: bool = False  # it has kinks, and its scores cannot favour the rows next to them
+    sampled_steps: bool = False  # it has transformers that depend on the sample that they are fitted to
     black_box: bool = False  # it is known by its fits alone, so rows are sampled for it and no totals are matched
 
 

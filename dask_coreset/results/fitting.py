@@ -67,9 +67,9 @@ def _select(encoding: Encoding, rows: Batch, features: list[Any]) -> tuple[Encod
     if isinstance(encoding, TableEncoding):
         encoding = replace(
             encoding,
-            spec=replace(encoding.spec, inputs=tuple(name for name in encoding.spec.inputs if name in features)),
-            numbers=tuple(column for column in encoding.numbers if column.name in features),
-            categories=tuple(column for column in encoding.categories if column.name in features),
+            spec=replace(encoding.spec, inputs=tuple(features)),
+            numbers=tuple(column for name in features for column in encoding.numbers if column.name == name),
+            categories=tuple(column for name in features for column in encoding.categories if column.name == name),
         )
         return encoding, replace(rows, X=encoding.encode(rows).X)
     profile = encoding.profile

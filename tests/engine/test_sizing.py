@@ -3,12 +3,15 @@ import tracemalloc
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 import dask_coreset as dc
+from dask_coreset.core.batch import Batch
+from dask_coreset.core.facts import Facts
 from dask_coreset.methods.sizing import choose_size, working_bytes
+from dask_coreset.problems import resolve
 
 pytestmark = pytest.mark.filterwarnings("error::dask_coreset.ShortfallWarning")
 
@@ -69,3 +72,21 @@ def test_working_bytes_is_near_the_peak(classification, problem, columns, classe
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.6 < working_bytes(coreset.objective, coreset.settings.size, coreset.history[-1].rows) / peak < 2
+
+
+def test_a_share_is_not_rounded_up_by_floating_point():
+    assert choose_size(resolve("logistic"), 0.07, 100_000) == 7000
+
+
+def test_the_memory_of_a_pipeline_follows_the_width_that_it_puts_out():
+    X = np.random.default_rng(0).normal(size=(300, 30))
+    facts, sample = Facts(30, np.array([300.0])), Batch.of(X, X[:, 0])
+    wide = resolve(make_pipeline(PolynomialFeatures(2), Ridge())).bind(facts, sample)
+    alike = resolve(Ridge()).bind(Facts(496, facts.masses))
+    assert working_bytes(wide, 1000, 30_000) == working_bytes(alike, 1000, 30_000)
+
+
+@pytest.mark.parametrize(("option", "words"), [({"stop": 3}, "stop must be a function"), ({"skip_rows": 5}, "files")])
+def test_an_option_that_cannot_apply_is_refused(option, words):
+    with pytest.raises(dc.InputError, match=words):
+        dc.build(np.eye(3), problem="pca", **option)

@@ -12,6 +12,8 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC, LinearSVC, LinearSVR
 from sklearn.tree import DecisionTreeClassifier
 
@@ -139,3 +141,24 @@ def test_streams_merges_and_iterators_warn_once():
         with pytest.warns(dc.ShortfallWarning) as caught:
             assert make().shortfalls
         assert len(caught) == 1
+
+
+def test_a_refit_takes_its_features_in_the_order_given():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc"))
+    coreset = dc.build(table, table.a + 2 * table.c, problem="linear", size=50, random_state=0)
+    assert coreset.shortfalls == ()  # the fit is exact, so what a refit loses is rounding
+    model = coreset.refit(features=["c", "a"])
+    np.testing.assert_allclose(model.predict(table[["c", "a"]]), table.a + 2 * table.c, atol=1e-9)
+
+
+def test_a_pipeline_whose_transformers_learn_from_a_sample_claims_no_error():
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(4, (40_000, 6))
+    y = X[:, 0] - X[:, 1] + rng.logistic(size=len(X)) > 0
+    learning = make_pipeline(StandardScaler(), PCA(3), lm.LogisticRegression())
+    with pytest.warns(dc.ShortfallWarning, match="a fit to the rows alone"):
+        coreset = dc.build(X, y, problem=learning, size=500, random_state=0)
+    assert coreset.error is None and coreset.refit_error is None
+    fixed = make_pipeline(StandardScaler(), PolynomialFeatures(2), lm.LogisticRegression())
+    assert dc.build(X, y, problem=fixed, random_state=0).refit_error < 1e-4

@@ -24,6 +24,7 @@ from dask_coreset.problems.expansion import Expansion
 
 MAX_ROUNDS = 8
 _COSTLY_PASS_ROWS = 400_000  # from here on, a pass takes longer than a search on a pool
+_ROUNDING = 1e-24  # a share of the loss at zero that only an exact fit gets below, whose excess means nothing
 _DOUBLINGS = 4  # of a size that the user left open
 
 
@@ -121,7 +122,8 @@ class _Run:
             and self._may_go_on(decision, policy)
         ):
             return self.next_pass(pool.rows, objective.solve(pool.rows, rng, refit))  # it has found a better optimum
-        if lost < 0 and not pool.sampled:  # the refit is better on all the rows, which is as good as a pass
+        # A refit that is better on all the rows is as good as a pass.
+        if lost < 0 and not pool.sampled and not objective.traits.sampled_steps:
             solution, lost = refit, 0.0
             if not objective.traits.convex:
                 solution = objective.solve(everything, rng, refit)
@@ -152,6 +154,8 @@ class _Run:
         if solver_shortfalls(objective, reduction.rows, reduction.solution):
             faults = solver_shortfalls(objective, pool.rows, proposal.solution)
             shortfalls, error = [*shortfalls, *faults], None if faults else error
+        if objective.traits.sampled_steps:  # nothing has measured what the transformers lose against a fit to all rows
+            error = None
         if error is None and settings.tol and not shortfalls:
             shortfalls.append(UNCHECKED_TOL)
         return conclude(
@@ -178,8 +182,14 @@ class _Run:
 
     def _refit(self, reduction: Reduction, everything: Batch, solution: Query) -> tuple[Query, float]:
         """What `Coreset.refit` will find on the rows, and its excess over `solution`."""
-        objective, convex = self.objective, self.objective.traits.convex
-        refit = reduction.solution if convex else fresh_fit(objective, reduction.rows, self.settings.seed)
-        if reduction.error is not None:
+        objective, traits = self.objective, self.objective.traits
+        anew = not traits.convex or traits.sampled_steps
+        refit = fresh_fit(objective, reduction.rows, self.settings.seed) if anew else reduction.solution
+        if reduction.error is not None and not traits.sampled_steps:
             return refit, reduction.error
-        return refit, objective.excess(objective.value(everything, refit), objective.value(everything, solution))
+        value = objective.value(everything, refit)
+        if traits.moments and traits.target and isinstance(refit, np.ndarray):
+            at_zero = objective.value(everything, np.zeros_like(refit))
+            if value <= _ROUNDING * at_zero:
+                return refit, 0.0
+        return refit, objective.excess(value, objective.value(everything, solution))

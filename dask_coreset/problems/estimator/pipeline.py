@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from dask_coreset.core.batch import Array, Batch, Query
-from dask_coreset.core.errors import BadRowError
+from dask_coreset.core.errors import BadRowError, InputError
 from dask_coreset.core.facts import Facts
 from dask_coreset.core.linalg import dense, side_by_side
 from dask_coreset.core.weights import present
@@ -44,10 +44,12 @@ def with_last_query(like: Query, query: Query) -> Query:
 class PipelineObjective(EstimatorObjective):
     last: Objective  # unbound
     width: int | None = None  # of the transformed rows, once a sample has shown it
+    sampled_steps: bool = False
 
     @cached_property
     def traits(self) -> Traits:
-        return replace(self.last, facts=replace(self.facts, width=self.width or self.facts.width)).traits
+        last = replace(self.last, facts=replace(self.facts, width=self.width or self.facts.width))
+        return replace(last.traits, sampled_steps=self.sampled_steps)
 
     def bind(self, facts: Facts, sample: Batch | None = None) -> Self:
         bound = super().bind(facts)
@@ -56,7 +58,22 @@ class PipelineObjective(EstimatorObjective):
         if sample is None:
             return bound
         steps = bound._fit_steps(sample, np.random.default_rng(0), None)
-        return replace(bound, width=_transformed(sample.take(np.arange(1)), steps).X.shape[1])
+        width = _transformed(sample.take(np.arange(1)), steps).X.shape[1]
+        return replace(bound, width=width, sampled_steps=bound._depends_on_rows(sample, steps))
+
+    def _depends_on_rows(self, sample: Batch, steps: Steps) -> bool:
+        """Whether the steps after a leading scaler put out other values when they are fitted to fewer of the rows."""
+        first, rng = int(_scales_first(steps)), np.random.default_rng(0)
+        if first == len(steps):
+            return False
+        sample = _transformed(present(sample), steps[:first])
+        fewer = sample.take(np.arange(0, len(sample), 8))
+        try:
+            others = fit_steps(steps[first:], fewer.X, self.facts.labels(fewer), fewer.weights, rng)
+            one, other = (dense(transform(each, sample.X[:64])) for each in (steps[first:], others))
+        except InputError:  # such as a category that those rows lack
+            return True
+        return one.shape != other.shape or not np.allclose(one, other, 1e-9, 0, equal_nan=True)
 
     def last_at(self, width: int) -> Objective:
         return self.last.bind(replace(self.facts, width=width))
