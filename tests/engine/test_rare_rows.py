@@ -73,6 +73,20 @@ def test_a_mixture_finds_small_far_components(seed):
     np.testing.assert_allclose(np.sort(model.weights_) * len(X), sorted(counts), rtol=0.02)
 
 
+@pytest.mark.slow
+def test_a_mixture_of_many_unequal_components_is_within_its_error():
+    rng, count, width = np.random.default_rng(0), 15, 5
+    means, shares = 8 * rng.normal(size=(count, width)), np.arange(1, count + 1) ** -2.5
+    shares /= shares.sum()
+    own = rng.choice(count, 120_000, p=shares)
+    X = means[own] + rng.normal(size=(len(own), width)) * rng.uniform(0.2, 2, (count, width))[own]
+    start = {"means_init": means, "weights_init": shares, "precisions_init": np.tile(np.eye(width), (count, 1, 1))}
+    best = GaussianMixture(count, **start, init_params="random_from_data", random_state=0).fit(X)
+    with pytest.warns(UserWarning, match="do not call fit"):
+        coreset = dc.build(X, problem=GaussianMixture(count), random_state=0)
+    assert best.score(X) - coreset.model.score(X) <= 10 * coreset.error
+
+
 @pytest.mark.parametrize("rows", [3000, 100_000])
 @pytest.mark.parametrize("kind", ["complete", "one dummy", "no counts"])
 def test_separation_is_reported(rows, kind):

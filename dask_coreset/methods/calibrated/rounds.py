@@ -108,13 +108,8 @@ class _Run:
             decision.error,
         )
         allowed = max(tolerance.refit_excess, 2 * (settings.tol or 0.0))
-        for doubling in range(1 + _DOUBLINGS * self.may_grow):
-            size = max(settings.size, min(settings.size << doubling, len(pool.rows)))
-            rng = keyed_rng(settings.seed, "reduce")
-            reduction = reduce_rows(objective, pool.rows, size, rng, proposal.solution, view.encoding.category_shares)
-            refit, lost = self._refit(reduction, everything, solution)
-            if lost <= 0.8 * allowed or size >= len(pool.rows):
-                break
+        size, reduction, refit, lost = self._choose_rows(pool.rows, proposal.solution, everything, solution, allowed)
+        rng = keyed_rng(settings.seed, "polish")
         if (
             -lost > policy.tolerance
             and pool.sampled
@@ -137,11 +132,7 @@ class _Run:
                 f"the rows have the second moments only approximately; try pool_rows={4 * len(pool.rows)}"
             )
         if error is not None and error > policy.tolerance:
-            remedies = {Reason.ROUND_LIMIT: f"max_rounds={2 * policy.max_rounds}", Reason.ASKED: "a later stop"}
-            remedy = remedies.get(decision.reason, f"pool_rows={4 * len(pool.rows)}")
-            shortfalls.append(
-                f"the build {reason}, with an excess of about {error:.1e} (tol={policy.tolerance:.1g}); try {remedy}"
-            )
+            shortfalls.append(_missed_tolerance(reason, error, decision, policy, len(pool.rows)))
         if error is not None and tolerance.standard_errors is None:
             error = max(error, tolerance.excess)  # a search takes optima that are this close for the same
         if abs(lost) + (0.0 if shortfalls else error or 0.0) > allowed:
@@ -175,6 +166,19 @@ class _Run:
             statistics=statistics(objective, everything, solution),
         )
 
+    def _choose_rows(
+        self, pool: Batch, target: Query, everything: Batch, solution: Query, allowed: float
+    ) -> tuple[int, Reduction, Query, float]:
+        """The size, rows that have `target` as their solution, their refit and what it loses against `solution`."""
+        least, shares = self.settings.size, self.survey.view.encoding.category_shares
+        for doubling in range(1 + _DOUBLINGS * self.may_grow):
+            size, rng = max(least, min(least << doubling, len(pool))), keyed_rng(self.settings.seed, "reduce")
+            reduction = reduce_rows(self.objective, pool, size, rng, target, shares)
+            refit, lost = self._refit(reduction, everything, solution)
+            if lost <= 0.8 * allowed or size >= len(pool):
+                break
+        return size, reduction, refit, lost
+
     def _may_go_on(self, decision: Decision, policy: Policy) -> bool:
         return (
             decision.reason is Reason.CONVERGED and not policy.asked_to_stop and len(self.history) < policy.max_rounds
@@ -193,3 +197,9 @@ class _Run:
             if value <= _ROUNDING * at_zero:
                 return refit, 0.0
         return refit, objective.excess(value, objective.value(everything, solution))
+
+
+def _missed_tolerance(reason: str, error: float, decision: Decision, policy: Policy, pool_rows: int) -> str:
+    remedies = {Reason.ROUND_LIMIT: f"max_rounds={2 * policy.max_rounds}", Reason.ASKED: "a later stop"}
+    remedy = remedies.get(decision.reason, f"pool_rows={4 * pool_rows}")
+    return f"the build {reason}, with an excess of about {error:.1e} (tol={policy.tolerance:.1g}); try {remedy}"

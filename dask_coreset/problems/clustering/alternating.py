@@ -18,7 +18,7 @@ _RESTART_GROUPS = 36
 _AGREEING = 3
 _SAME_OPTIMUM = 1e-3  # a difference in excess
 _TRIAL_SWEEPS = 4
-_MOST_TRIED = 8  # groups that a move tries to split, or to do without
+_MOST_TRIED = 16  # groups that a move tries to split, or to do without
 _MAX_CYCLES = 150
 _STATIONARY = 1e-7  # the gain of one sweep
 
@@ -107,7 +107,7 @@ class AlternatingObjective(EstimatorObjective):
             splits.append(np.r_[np.delete(query, group, 0), self.moved(query[[group, group]], halves[costs.argmin()])])
         larger = self._ranked(batch, judge, splits, _TRIAL_SWEEPS)[0]
         lightest = np.argsort(np.bincount(self.assign(batch, larger), batch.weights, len(larger))[:-2])
-        return self._ranked(batch, judge, [np.delete(larger, group, 0) for group in lightest[:_MOST_TRIED]], 1)[0]
+        return self._ranked(batch, judge, [np.delete(larger, group, 0) for group in lightest[:_MOST_TRIED]], 2)[0]
 
     def _ranked(self, batch: Batch, judge: Batch, queries: list[Query], sweeps: int) -> list[Query]:
         for _ in range(sweeps):
