@@ -18,7 +18,7 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.core.steps import Chunk, Done, Pass, Scan, Step
 from dask_coreset.data import DataSource
 from dask_coreset.methods.influence import INFLUENTIAL_ROWS
-from dask_coreset.methods.plan import Demand, demand_of, survey_for
+from dask_coreset.methods.plan import Demand, demand_of, survey_for, survey_rows
 from dask_coreset.methods.preview import can_preview
 from dask_coreset.methods.survey import Survey
 from dask_coreset.problems.base import Objective
@@ -56,6 +56,7 @@ def estimate(
         sizes,
         rounds + (not can_preview(source, objective, settings)),
         columns if store is not None or not calibrated else 0,
+        survey_rows(source, objective, settings),
         demand.pool_rows + INFLUENTIAL_ROWS,
         demand.nbytes,
     )

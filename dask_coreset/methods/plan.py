@@ -61,8 +61,12 @@ def plan_build(source: DataSource, objective: Objective, settings: Settings, mem
 def survey_for(
     source: DataSource, objective: Objective, settings: Settings, then: Callable[[Survey, Batch], Step]
 ) -> Pass:
-    rows = sample_size(objective, settings, *_extent(source))
+    rows = survey_rows(source, objective, settings)
     return survey(source, then, classifies=objective.classifies, sample_rows=rows, seed=settings.seed)
+
+
+def survey_rows(source: DataSource, objective: Objective, settings: Settings) -> int:
+    return sample_size(objective, settings, *_extent(source))
 
 
 def demand_of(objective: Objective, settings: Settings, found: Survey, sample: Batch) -> tuple[Objective, Demand]:

@@ -11,6 +11,7 @@ from dask_coreset.runtime.limits import TASK_SHARE, memory_limit, thread_count
 from dask_coreset.runtime.running import find_client
 
 PROCESS_BYTES = 250 << 20  # Python with its libraries loaded
+_SAMPLE_COPIES = 10  # its parts while they are merged, its matrix in float64, and those of the fit to it
 _LOSS_BYTES = 8
 _FILES_PER_BLOCK = 3  # a folder, its metadata and its values
 
@@ -23,6 +24,7 @@ class Workload:
     chunk_bytes: list[int]  # decoded
     passes: int
     loss_columns: int  # that the passes after the first write
+    sample_rows: int  # of the first pass
     pool_rows: int
     solving_bytes: int  # between two passes
 
@@ -43,6 +45,8 @@ def footprint(source: Source, work: Workload, *, stored: bool, client: Any) -> F
     # The tasks' summaries add up to a few pools, unless the rows are uncounted and a task cannot tell its share.
     summary_bytes = min(data_bytes, pool_bytes * (3 if source.rows else tasks))
     passing_bytes = at_once * task_bytes + min(summary_bytes, FAN_IN * pool_bytes) + pool_bytes
+    sample_bytes = data_bytes * min(work.sample_rows, work.rows) // max(work.rows, 1)
+    solving_bytes = task_bytes + max(2 * pool_bytes + work.solving_bytes, _SAMPLE_COPIES * sample_bytes)
     scratch = [(work.rows * work.loss_columns * _LOSS_BYTES, (work.passes - 1) * tasks * _FILES_PER_BLOCK)]
     scratch *= bool(work.loss_columns)
     if source.rows is None and not source.graph:  # text, which is kept as it was parsed
@@ -50,7 +54,7 @@ def footprint(source: Source, work: Workload, *, stored: bool, client: Any) -> F
     if stored:  # a summary for each pass, and one for each task of the pass under way
         scratch.append((work.passes * pool_bytes + summary_bytes, 2 * work.passes + tasks))
     return Footprint(
-        PROCESS_BYTES + max(passing_bytes, task_bytes + 2 * pool_bytes + work.solving_bytes),
+        PROCESS_BYTES + max(passing_bytes, solving_bytes),
         sum(nbytes for nbytes, _ in scratch),
         sum(files for _, files in scratch),
     )

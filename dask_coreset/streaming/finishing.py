@@ -15,7 +15,7 @@ from dask_coreset.core.settings import Settings
 from dask_coreset.data import DataSource, Encoding
 from dask_coreset.methods.plan import plan_build
 from dask_coreset.methods.sizing import choose_size
-from dask_coreset.problems.base import Objective
+from dask_coreset.problems.base import SMOOTH, Objective
 from dask_coreset.results import Coreset
 from dask_coreset.streaming.tree.moments import Unsolved
 from dask_coreset.streaming.tree.reference import class_masses
@@ -71,7 +71,12 @@ def build_even_unsolved(run: Build, source: DataSource, objective: Objective, se
 
 
 def _quick(settings: Settings, objective: Objective, rows: Batch, encoding: Encoding) -> Settings:
-    """Passes over rows in memory are cheap, so a model with few parameters is better off with a small pool."""
+    """Passes over rows in memory are cheap, so a model with few parameters is better off with a small pool.
+
+    A smooth one is not: it stops after one round, whose accuracy follows the pool.
+    """
+    if objective.traits.tolerance == SMOOTH:
+        return settings
     outputs = max(1, len(class_masses(objective, rows)[2]) - 1)
     if settings.pool_rows or ROWS_A_PARAMETER * outputs * (encoding.width + 1) > QUICK_POOL_ROWS:
         return settings
