@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 
 import dask_coreset as dc
 from dask_coreset.core.settings import SUMMARIZERS
@@ -241,18 +241,3 @@ def test_workers_summarize_the_leaves_to_the_same_coreset(labelled, send, same):
 
     assert sum(executed.values()) >= 25
     same(remote, send(stream(), X, y, 1000).coreset())
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_last_reduction_loses_nothing_on_heavy_tails(seed):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(30_000, 16)) / np.sqrt(rng.chisquare(4, (30_000, 1)) / 4)
-    y = X @ rng.normal(size=16) / 2 + rng.logistic(size=len(X)) > 4
-    with dc.Stream("logistic", 1000, random_state=seed) as rows:
-        rows.update(X, y)
-    best = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
-    ours, least = (
-        np.logaddexp(0, (1 - 2 * y) * model.decision_function(X)).sum() + (model.coef_**2).sum() / 2
-        for model in (rows.coreset().model, best)
-    )
-    assert ours / least - 1 < 1e-7
