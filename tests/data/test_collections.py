@@ -85,10 +85,10 @@ def test_rows_that_come_in_a_new_order_each_pass_give_a_right_coreset(method):
     rows = dd.from_pandas(table, 3).map_partitions(anew)
     options = {"method": method, "max_rounds": 4, "pool_rows": 2000, "random_state": 0}
     coreset = dc.build(rows, target="y", problem="logistic", size=100, **options)
-    losses = coreset.objective.losses(coreset.prepared, coreset.queries[-2:-1] or coreset.queries)[:, 0]
+    query = coreset.solution if method == "calibrated" else coreset.queries[0]  # at which the loss is matched
+    total = np.logaddexp(0, (1 - 2 * table.y) * (table[["a", "b"]] @ query[:2] + query[2])).sum()
+    assert coreset.weights @ coreset.objective.losses(coreset.prepared, [query])[:, 0] == pytest.approx(total, rel=1e-4)
     full = LogisticRegression(tol=1e-10).fit(table[["a", "b"]], table.y)
-    best = np.logaddexp(0, (1 - 2 * table.y) * full.decision_function(table[["a", "b"]])).sum()
-    assert coreset.weights @ losses == pytest.approx(best, rel=2e-3)
     np.testing.assert_allclose(coreset.model.coef_, full.coef_, atol=0.02)
 
 
